@@ -1,0 +1,1 @@
+"""`run` puts this folder on `PYTHONPATH`."""

@@ -1,0 +1,129 @@
+"""Run each fix's reproducer on stock and patched, and show what each did."""
+
+import argparse
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dtensor_fixes.cli.common import (
+    CPU_ONLY,
+    QUIET_VLLM,
+    UsageError,
+    format_table,
+    format_versions,
+    select_fixes,
+    versions,
+)
+from dtensor_fixes.patching.settings import DISABLE, STRICT
+
+# {"outcome": "passed", "failed" or "skipped", "detail": one line}
+Result = dict[str, str]
+
+_SIDES = ("stock", "patched")
+_SECONDS_TO_IMPORT_TORCH = 300
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="the fixes to check (default: all)")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="for each run (default: 120)")
+
+
+def main(args: argparse.Namespace) -> int:
+    fixes, found = select_fixes(args.ids), versions()
+    if not 0 < args.timeout < 1e6:
+        raise UsageError(f"--timeout takes a positive number of seconds, not {args.timeout}")
+    if found["torch"] is None:
+        raise UsageError("torch is not installed, so there is nothing to check; `pip install torch` first")
+    results: dict[str, dict[str, Result]] = {
+        fix.id: dict.fromkeys(_SIDES, {"outcome": "skipped", "detail": f"{fix.library} is not installed"})
+        for fix in fixes
+    }
+    ids = [fix.id for fix in fixes if found[fix.library]]
+    print(f"Checking {len(ids)} of {len(fixes)} fixes on torch {found['torch']}...", file=sys.stderr)
+    for count, (fix_id, sides) in enumerate(_run_reproducers(ids, args.timeout), 1):
+        results[fix_id] = sides
+        outcomes = ", ".join(f"{side} {sides[side]['outcome']}" for side in _SIDES)
+        print(f"[{count}/{len(ids)}] {fix_id}: {outcomes}", file=sys.stderr)
+    failed = [fix_id for fix_id, sides in results.items() if sides["patched"]["outcome"] == "failed"]
+    if args.json:
+        rows = [{"id": fix_id, **sides} for fix_id, sides in results.items()]
+        print(json.dumps({"versions": found, "fixes": rows, "ok": not failed}, indent=2))
+    else:
+        table = [(fix_id, *(_cell(sides[side]) for side in _SIDES)) for fix_id, sides in results.items()]
+        print(format_versions(found), format_table([("FIX", "STOCK", "PATCHED"), *table]), sep="\n\n")
+        if failed:
+            print(f"\nFailing patched: {', '.join(failed)}. `dtensor-fixes status` shows whether they are applied.")
+    return int(bool(failed))
+
+
+def _cell(result: Result) -> str:
+    text = ": ".join(filter(None, [result["outcome"], result["detail"]]))
+    return text if len(text) <= 70 else text[:67] + "..."
+
+
+def _run_reproducers(ids: Sequence[str], timeout: float) -> Iterator[tuple[str, dict[str, Result]]]:
+    if not ids:
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        workers = {
+            side: stack.enter_context(contextlib.closing(_Worker(side, ids, timeout, folder))) for side in _SIDES
+        }
+        for fix_id in ids:
+            yield fix_id, {side: worker.next_result() for side, worker in workers.items()}
+
+
+class _Worker:
+    """A process that imports torch once, stock or patched, and runs each reproducer in forks of itself."""
+
+    def __init__(self, side: str, ids: Sequence[str], timeout: float, folder: Path) -> None:
+        environment = {**os.environ, **QUIET_VLLM, **CPU_ONLY, "TMPDIR": str(folder)}
+        if side == "stock":
+            environment.update({DISABLE: "all", STRICT: "0"})
+        self._log, self._timeout = folder / f"{side}.log", timeout
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._failure: str | None = None
+        with self._log.open("w") as log:
+            # In a session of its own, so that one signal ends it with every rank that it has started.
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "dtensor_fixes.cli.check_worker", str(timeout), *ids],
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                start_new_session=True,
+            )
+        threading.Thread(target=self._read_lines, daemon=True).start()
+
+    def next_result(self) -> Result:
+        if self._failure is None:
+            try:
+                if line := self._lines.get(timeout=self._timeout + _SECONDS_TO_IMPORT_TORCH):
+                    return json.loads(line)
+                last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+                self._failure = f"the checking process ended early: {textwrap.shorten(last_words, 500)}"
+            except queue.Empty:
+                self._failure = "the checking process hung"
+        return {"outcome": "failed", "detail": self._failure}
+
+    def close(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS refuses to signal a zombie.
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def _read_lines(self) -> None:
+        for line in self._process.stdout or ():
+            self._lines.put(line)
+        self._lines.put("")

@@ -1,0 +1,46 @@
+"""The process behind `check`: `python -m dtensor_fixes.cli.check_worker SECONDS ID...` prints a JSON line per fix."""
+
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+
+from dtensor_fixes._process import CATALOG
+
+
+def run_reproducer(fix_id: str, timeout: float) -> dict[str, str]:
+    import torch.distributed
+
+    if not torch.distributed.is_available():
+        return {"outcome": "skipped", "detail": "this torch was built without torch.distributed"}
+    from dtensor_fixes.reproducers import harness
+
+    harness.TIME_LIMIT_SECONDS = timeout
+    try:
+        importlib.import_module(CATALOG.reproducer_module(CATALOG.find(fix_id))).reproduce()
+    except harness.NotApplicable as reason:
+        return {"outcome": "skipped", "detail": str(reason)}
+    except harness.RankFailure as failure:
+        return {"outcome": "failed", "detail": failure.summary}
+    except Exception as error:
+        return {"outcome": "failed", "detail": f"the reproducer could not start: {type(error).__name__}: {error}"}
+    return {"outcome": "passed", "detail": ""}
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)  # The parent never writes, so this returns when it is gone, even if it was killed.
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def main() -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with open(os.dup(1), "w") as results:
+        os.dup2(2, 1)  # Whatever torch or a reproducer prints stays out of the results.
+        for fix_id in sys.argv[2:]:
+            print(json.dumps(run_reproducer(fix_id, float(sys.argv[1]))), file=results, flush=True)
+
+
+if __name__ == "__main__":
+    main()

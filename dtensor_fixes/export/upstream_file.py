@@ -1,0 +1,121 @@
+"""Edits one of the library's files in memory: replaces or decorates its functions, and adds the imports for that."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import re
+import textwrap
+from pathlib import Path
+
+from dtensor_fixes.export.definitions import (
+    Definition,
+    ExportError,
+    Import,
+    annotations_in,
+    definitions_behind,
+    imports_behind,
+    imports_of,
+    names_in,
+    uses,
+)
+from dtensor_fixes.export.writing import format_import_block, with_local_imports
+from dtensor_fixes.patching import source
+
+# These stay outermost, as at run time, where the patched function is what classes and op tables hold.
+_OUTER_DECORATOR = re.compile(r"(staticmethod|classmethod)$|_?register")
+
+
+class UpstreamFile:
+    def __init__(self, module: str, helper_module: str) -> None:
+        self.module, self._helper_module = module, helper_module
+        self._namespace = vars(importlib.import_module(module))
+        root = source.install_root(module) or ""
+        file = Path(source.module_file(root, module) or "")
+        self.path = file.relative_to(root).as_posix()
+        self.before = self._text = file.read_text(encoding="utf-8")
+        self.imports = {each for statement in _leading_imports(self.before) for each in imports_of(statement)}
+        self.helpers: list[Definition] = []
+        self._new_imports: set[Import] = set()
+        self._annotation_imports: set[Import] = set()
+
+    def decorate(self, qualname: str, decorator: Definition) -> None:
+        self._import_helpers([decorator])
+        start, _, indent = self._locate(qualname)
+        self._text = f"{self._text[:start]}{indent}@{decorator.name}\n{self._text[start:]}"
+
+    def replace(self, qualname: str, function: Definition) -> None:
+        used = uses(function.node)
+        self._import_helpers(definitions_behind(function.module, used.all))
+        library = self.module.partition(".")[0]
+        missing = {each for each in imports_behind(function.module, used.all) if not self._has(function, each)}
+        # A new top-level import from the library itself could close a cycle.
+        late = {each for each in missing if each.package == library or each.binds in self._namespace}
+        late -= imports_behind(function.module, used.when_defined)
+        self._new_imports |= missing - late
+        self._annotation_imports |= {
+            each for each in late if each.binds in used.in_annotations and each.binds not in self._namespace
+        }
+        text = with_local_imports(function, late.__contains__)
+        text = re.sub(rf"^def {function.name}\(", f"def {qualname.rpartition('.')[2]}(", text, count=1, flags=re.M)
+        if Import("__future__", "annotations") not in self.imports:
+            imported = {each.binds for each in self.imports | self._new_imports}
+            text = _quote_annotations(text, used.in_annotations - imported - set(self._namespace["__builtins__"]))
+        start, end, indent = self._locate(qualname)
+        self._text = self._text[:start] + textwrap.indent(text, indent) + self._text[end:]
+
+    @property
+    def after(self) -> str:
+        lines = self._text.splitlines(keepends=True)
+        imports = _leading_imports(self._text)
+        block = format_import_block(self._new_imports, self._annotation_imports)
+        lines.insert((imports[-1].end_lineno or 0) if imports else 0, block)
+        return "".join(lines)
+
+    def _has(self, function: Definition, wanted: Import) -> bool:
+        """Whether this file already has the same object under the same name."""
+        ours = vars(importlib.import_module(function.module))
+        return wanted.binds in self._namespace and (
+            wanted.module == self.module or self._namespace[wanted.binds] is ours.get(wanted.binds)
+        )
+
+    def _import_helpers(self, helpers: list[Definition]) -> None:
+        for helper in helpers:
+            if helper.name in self._namespace:
+                raise ExportError(f"{self.module} already has a {helper.name}; rename the one in {helper.module}")
+            self.helpers.append(helper)
+            self._new_imports.add(Import(self._helper_module, helper.name))
+
+    def _locate(self, qualname: str) -> tuple[int, int, str]:
+        """The span of a function, less its outer decorators and the comments that follow it, and its indentation."""
+        found = source.find_definition(self._text, qualname)
+        if found is None:
+            raise ExportError(f"{self.path} does not define {qualname}")
+        node, lines = found.node, self._text[found.start : found.end].splitlines(keepends=True)
+        first_line = min(each.lineno for each in [node, *node.decorator_list])
+        outer = [each for each in node.decorator_list if _OUTER_DECORATOR.search(ast.unparse(each).partition("(")[0])]
+        skipped = (outer[-1].end_lineno or 0) - first_line + 1 if outer else 0
+        start, end = (len("".join(lines[:count])) for count in (skipped, (node.end_lineno or 0) - first_line + 1))
+        return found.start + start, found.start + end, " " * node.col_offset
+
+
+def _leading_imports(text: str) -> list[ast.stmt]:
+    """The top-level imports that come before the first function or class."""
+    imports = []
+    for statement in ast.parse(text).body:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            break
+        if imports_of(statement):
+            imports.append(statement)
+    return imports
+
+
+def _quote_annotations(text: str, undefined: set[str]) -> str:
+    """Quotes the annotations that use a name which may not exist yet when the function is defined."""
+    lines = [line.encode() for line in text.splitlines(keepends=True)]  # The parser counts columns in bytes.
+    for node in sorted(annotations_in(ast.parse(text)), key=lambda each: (each.lineno, each.col_offset), reverse=True):
+        if names_in(node) & undefined and not isinstance(node, ast.Constant):
+            first, last = node.lineno - 1, (node.end_lineno or 0) - 1
+            quoted = f'"{ast.unparse(node)}"'.encode()
+            lines[first : last + 1] = [lines[first][: node.col_offset] + quoted + lines[last][node.end_col_offset :]]
+    return b"".join(lines).decode()

@@ -1,0 +1,79 @@
+"""Writes imports and definitions out as Python source."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+
+from dtensor_fixes.export.definitions import Definition, ExportError, Import, imports_behind, uses
+
+_LINE_LENGTH = 88
+
+
+def format_imports(imports: Iterable[Import], indent: str = "") -> str:
+    """The standard library first, then the rest."""
+
+    def order(each: Import) -> tuple[bool, bool, str, str]:
+        return each.package not in sys.stdlib_module_names, bool(each.name), each.module, each.name.lower()
+
+    sections = []
+    for _, section in itertools.groupby(sorted(set(imports), key=order), key=lambda each: order(each)[0]):
+        lines = []
+        for (is_from, module), group in itertools.groupby(section, key=lambda each: (bool(each.name), each.module)):
+            names = [" as ".join(filter(None, [each.name or module, each.alias])) for each in group]
+            if not is_from:
+                lines += [f"import {name}\n" for name in names]
+            elif len(line := f"from {module} import {', '.join(names)}\n") + len(indent) <= _LINE_LENGTH:
+                lines.append(line)
+            else:
+                lines += [f"from {module} import (\n", *(f"    {name},\n" for name in names), ")\n"]
+        sections.append("".join(lines))
+    return textwrap.indent("\n".join(sections), indent)
+
+
+def format_import_block(imports: set[Import], for_annotations: set[Import]) -> str:
+    if not for_annotations:
+        return format_imports(imports)
+    eager = format_imports({*imports, Import("typing", "TYPE_CHECKING")})
+    return f"{eager}\n\nif TYPE_CHECKING:\n{format_imports(for_annotations, '    ')}"
+
+
+def with_local_imports(definition: Definition, is_local: Callable[[Import], bool]) -> str:
+    """The definition's text, in which each function imports for itself what `is_local` picks."""
+    lines, node = definition.text.splitlines(keepends=True), definition.node
+    members = node.body if isinstance(node, ast.ClassDef) else [node]
+    for function in reversed([member for member in members if isinstance(member, ast.FunctionDef)]):
+        if imports := set(filter(is_local, imports_behind(definition.module, uses(function).when_called))):
+            first = function.body[0]
+            if ast.get_docstring(function) is not None:
+                line = first.end_lineno or 0
+            else:
+                line = min(each.lineno for each in [first, *getattr(first, "decorator_list", ())]) - 1
+                while lines[line - 1].lstrip().startswith("#"):
+                    line -= 1
+            lines.insert(line, format_imports(imports, " " * first.col_offset) + "\n")
+    return "".join(lines)
+
+
+def format_module(docstring: str, definitions: Sequence[Definition], would_cycle: Callable[[Import], bool]) -> str:
+    """One module that holds `definitions`. Imports that `would_cycle` move into the functions that use them."""
+    at_top: set[Import] = set()
+    in_annotations: set[Import] = set()
+    for definition in definitions:
+        used = uses(definition.node)
+        at_top |= imports_behind(definition.module, used.when_defined)
+        at_top |= {each for each in imports_behind(definition.module, used.all) if not would_cycle(each)}
+        in_annotations |= imports_behind(definition.module, used.in_annotations)
+    _refuse_clashes(at_top | in_annotations, definitions)
+    header = '"""' + textwrap.fill(docstring, _LINE_LENGTH - 6) + '"""\n\nfrom __future__ import annotations\n\n'
+    bodies = [with_local_imports(definition, lambda each: each not in at_top) for definition in definitions]
+    return "\n\n".join([header + format_import_block(at_top, in_annotations - at_top), *bodies])
+
+
+def _refuse_clashes(imports: set[Import], definitions: Sequence[Definition]) -> None:
+    for each in imports:
+        if any(definition.name == each.binds for definition in definitions):
+            raise ExportError(f"{each.binds} is both defined here and imported from {each.module}; rename it")

@@ -1,0 +1,1 @@
+"""The patch mechanism. It works from records and knows no particular fix."""

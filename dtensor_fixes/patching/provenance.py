@@ -1,0 +1,45 @@
+"""Tells a library's own function from one that somebody else has put in its place."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+from dtensor_fixes.patching.source import install_root
+
+# Libraries decorate their own functions with these modules' wrappers.
+_WRAPPER_MODULES = frozenset({"contextlib", "functools", "warnings", "typing_extensions"})
+
+
+def foreign_origin(function: Any, module: str) -> str | None:
+    """Where `function` comes from, unless it and all that it wraps belong to the library of `module` or to torch."""
+    packages = {module.partition(".")[0], "torch"} & sys.modules.keys()
+    folders = tuple(os.path.join(install_root(package) or "", package, "") for package in packages)
+    while function is not None:
+        code, wrapped = getattr(function, "__code__", None), getattr(function, "__wrapped__", None)
+        if code is None:
+            if wrapped is None or type(function).__module__ not in _WRAPPER_MODULES:
+                return f"a {type(function).__module__}.{type(function).__qualname__}"
+        elif not code.co_filename.startswith(folders) and function.__globals__.get("__name__") not in _WRAPPER_MODULES:
+            return f"{code.co_name} in {code.co_filename}"
+        function = wrapped
+    return None
+
+
+def refers_to(wrapper: Any, function: Any, depth: int = 3) -> bool:
+    """Whether `wrapper` holds on to `function`, as a wrapper that goes on to call it must."""
+    if wrapper is function:
+        return True
+    if depth == 0 or not callable(wrapper):
+        return False
+    held = [getattr(wrapper, "func", None), *getattr(wrapper, "__dict__", {}).values()]
+    held.append(getattr(wrapper, "__wrapped__", None))
+    if hasattr(wrapper, "__code__"):
+        held += [wrapper.__globals__.get(name) for name in wrapper.__code__.co_names]
+        held += [*(wrapper.__defaults__ or ()), *(wrapper.__kwdefaults__ or {}).values()]
+        for cell in wrapper.__closure__ or ():
+            with contextlib.suppress(ValueError):  # an empty cell
+                held.append(cell.cell_contents)
+    return any(refers_to(value, function, depth - 1) for value in held)

@@ -1,0 +1,160 @@
+"""One patched function: the fixes stacked on it, and every place that holds it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from dtensor_fixes.patching.provenance import foreign_origin, refers_to
+from dtensor_fixes.patching.record import Target
+from dtensor_fixes.patching.torch_state import keep_dynamo_out
+
+Function = Callable[..., Any]
+Table = dict[Any, Any]
+
+
+class Layer(NamedTuple):
+    """One fix's patch of one target, loaded."""
+
+    code: Function
+    replaces: bool
+    tables: Callable[[], Iterable[Table]] | None
+
+
+class Binding:
+    """A function and the entry point that stands in for it.
+
+    The entry point is made once and forwards to whatever is in force. So a reference that we cannot rebind, such
+    as one in another library's later wrapper, still follows `apply` and `revert`.
+    """
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
+        self.stock_attribute = vars(owner)[name]
+        self.original = self.in_force = _unwrap_descriptor(self.stock_attribute)
+        self.later_wrapper: Function | None = None
+
+        @functools.wraps(self.original)
+        def entry(*args: Any, **kwargs: Any) -> Any:
+            return self.in_force(*args, **kwargs)
+
+        for attribute in ("cache_clear", "cache_info"):
+            if hasattr(self.original, attribute):
+                setattr(entry, attribute, getattr(self.original, attribute))
+        keep_dynamo_out(entry)
+        self.entry = entry
+
+    @property
+    def live(self) -> Any:
+        return _unwrap_descriptor(vars(self.owner).get(self.name))
+
+    def switch_to(self, function: Function) -> None:
+        """Puts `function` in force. An attribute that someone else has set since is left as it is."""
+        live = self.live
+        if live is self.original and function is not self.original:
+            is_descriptor = self.stock_attribute is not self.original
+            setattr(self.owner, self.name, type(self.stock_attribute)(self.entry) if is_descriptor else self.entry)
+        elif live is self.entry and function is self.original:
+            setattr(self.owner, self.name, self.stock_attribute)
+        elif live is not self.entry and refers_to(live, self.entry):
+            self.later_wrapper = live
+        self.in_force = self.entry.__wrapped__ = function
+
+    def is_reachable(self) -> bool:
+        live = self.live
+        return any(live is known for known in (self.original, self.later_wrapper or self.entry)) or refers_to(
+            live, self.entry
+        )
+
+
+class Site:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.layers: dict[str, Layer] = {}
+        # The last binding is current. Earlier ones are from before a reload, and their classes may still be in use.
+        self._bindings: list[Binding] = []
+        self._tables: set[Callable[[], Iterable[Table]]] = set()
+
+    def intruder(self) -> str | None:
+        """Describes the foreign function that stands where the library's own, or our entry point, should."""
+        if self._is_bound():
+            return None
+        owner, name = self._resolve()
+        if name not in vars(owner):
+            return "nothing: it has been deleted"
+        return foreign_origin(_unwrap_descriptor(vars(owner)[name]), self.target.partition(":")[0])
+
+    def was_reloaded(self) -> bool:
+        return bool(self.layers) and not self._is_bound() and self.intruder() is None
+
+    def is_wrapped(self) -> bool:
+        return self._is_bound() and self._bindings[-1].live is not self._bindings[-1].entry
+
+    def add(self, fix_id: str, layer: Layer) -> None:
+        if layer.replaces and any(other.replaces for name, other in self.layers.items() if name != fix_id):
+            raise ValueError(f"two fixes replace {self.target}; one of them must decorate it")
+        if layer.tables is not None:
+            list(layer.tables())  # If this fails, let it fail now, before anything has changed.
+            self._tables.add(layer.tables)
+        if not self._is_bound():
+            self._bindings.append(Binding(*self._resolve()))
+        self._set_layers({**self.layers, fix_id: layer})
+
+    def remove(self, fix_id: str) -> None:
+        if fix_id in self.layers:
+            self._set_layers({name: layer for name, layer in self.layers.items() if name != fix_id})
+
+    def _set_layers(self, layers: dict[str, Layer]) -> None:
+        functions = [compose(binding.original, layers) for binding in self._bindings]
+        for binding, function in zip(self._bindings, functions):
+            binding.switch_to(function)
+        self.layers = layers
+
+    def _is_bound(self) -> bool:
+        return (
+            bool(self._bindings)
+            and self._bindings[-1].owner is self._resolve()[0]
+            and self._bindings[-1].is_reachable()
+        )
+
+    def _resolve(self) -> tuple[Any, str]:
+        module, _, qualname = self.target.partition(":")
+        *classes, name = qualname.split(".")
+        return functools.reduce(getattr, classes, sys.modules[module]), name
+
+
+def stacking_order(layers: dict[str, Layer]) -> list[Layer]:
+    """Innermost first: the replacement, then the decorators by id, whatever order they were applied in."""
+    return [layers[fix_id] for fix_id in sorted(layers, key=lambda fix_id: (not layers[fix_id].replaces, fix_id))]
+
+
+def compose(function: Function, layers: dict[str, Layer]) -> Function:
+    for layer in stacking_order(layers):
+        function = layer.code if layer.replaces else layer.code(function)
+    return function
+
+
+def rebind_aliases(sites: Iterable[Site]) -> None:
+    """Points `from x import f` aliases and table entries at the entry point, or back at the original."""
+    swaps: dict[int, Function] = {}
+    namespaces: list[Table] = []
+    for site in sites:
+        for binding in site._bindings:
+            old, new = (binding.original, binding.entry) if site.layers else (binding.entry, binding.original)
+            swaps[id(old)] = new
+        namespaces += [table for tables in site._tables for table in tables()]
+    # A plain `module.__dict__` would make a lazy module load itself.
+    modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
+    namespaces += [object.__getattribute__(module, "__dict__") for module in modules]
+    for namespace in namespaces:
+        if not swaps.keys().isdisjoint(map(id, namespace.values())):
+            for key, value in list(namespace.items()):
+                if id(value) in swaps:
+                    namespace[key] = swaps[id(value)]
+
+
+def _unwrap_descriptor(attribute: Any) -> Any:
+    return attribute.__func__ if isinstance(attribute, staticmethod | classmethod) else attribute

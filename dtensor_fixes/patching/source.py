@@ -1,0 +1,98 @@
+"""Reads a function's definition from a library's files, without importing the library.
+
+Parsing whole files would add a tenth of a second to torch's import, so the definition is found by its
+indentation and only those lines are parsed.
+"""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import os
+import re
+import sys
+from typing import NamedTuple
+
+
+class Definition(NamedTuple):
+    """A `def` with its decorators. `start` and `end` index the text of its file."""
+
+    start: int
+    end: int
+    node: ast.FunctionDef
+
+
+def install_root(module: str) -> str | None:
+    """The folder, usually site-packages, that holds the module's top-level package."""
+    package = module.partition(".")[0]
+    if package in sys.modules:
+        folders = getattr(sys.modules[package], "__path__", None)
+    else:
+        spec = importlib.util.find_spec(package)
+        folders = spec and spec.submodule_search_locations
+    return os.path.dirname(next(iter(folders))) if folders else None
+
+
+def module_file(root: str, module: str, suffix: str = ".py") -> str | None:
+    stem = os.path.join(root, *module.split("."))
+    return next(filter(os.path.isfile, [stem + suffix, os.path.join(stem, "__init__" + suffix)]), None)
+
+
+def find_definition(text: str, qualname: str) -> Definition | None:
+    """The module-level function or the method named `qualname`; of overloads, the last."""
+    class_name, _, name = qualname.rpartition(".")
+    if class_name:
+        classes = _statements(text, rf"class +{class_name}\b", 0, len(text))
+        if not classes:
+            return None
+        class_start, class_indent = classes[-1]
+        scope = class_start, _block_end(text, class_start, class_indent)
+        indent = min((indent for _, indent in _statements(text, r"def +\w", *scope)), default=0)
+    else:
+        scope, indent = (0, len(text)), 0
+    lines = [line for line, depth in _statements(text, rf"def +{name} *\(", *scope) if depth == indent]
+    return _parse_definition(text, lines[-1], indent) if lines else None
+
+
+def _statements(text: str, pattern: str, start: int, end: int) -> list[tuple[int, int]]:
+    """The position and the indentation of each line that begins with `pattern`."""
+    found = []
+    for match in re.compile(pattern).finditer(text, start, end):
+        line = text.rfind("\n", 0, match.start()) + 1
+        if not text[line : match.start()].strip():
+            found.append((line, match.start() - line))
+    return found
+
+
+def _block_end(text: str, position: int, indent: int) -> int:
+    """The next line after `position` that starts a statement at this indentation or less."""
+    match = re.compile(rf"\n[ \t]{{0,{indent}}}[^\s#)\]}}]").search(text, position)
+    return match.start() + 1 if match else len(text)
+
+
+def _first_decorator(text: str, def_line: int, indent: int) -> int:
+    start = position = def_line
+    while position > 0:
+        previous = text.rfind("\n", 0, position - 1) + 1
+        line = text[previous:position]
+        code = line.lstrip()
+        if code and len(line) - len(code) <= indent:
+            if code.startswith("@"):
+                start = previous
+            elif code[0] not in "#)]}":
+                break
+        position = previous
+    return start
+
+
+def _parse_definition(text: str, def_line: int, indent: int) -> Definition | None:
+    start, end = _first_decorator(text, def_line, indent), def_line
+    while end < len(text):
+        end = _block_end(text, end, indent)
+        try:
+            statement = ast.parse("if True:\n" * bool(indent) + text[start:end]).body[0]
+        except SyntaxError:
+            continue  # The line was inside a string or brackets; the block goes on.
+        node = statement.body[0] if isinstance(statement, ast.If) else statement
+        return Definition(start, end, node) if isinstance(node, ast.FunctionDef) else None
+    return None

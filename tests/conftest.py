@@ -1,0 +1,30 @@
+import os
+
+import hypothesis
+
+import dtensor_fixes  # noqa: F401
+
+os.environ.update(
+    OMP_NUM_THREADS="1",
+    TORCHINDUCTOR_COMPILE_THREADS="1",
+    VLLM_NO_USAGE_STATS="1",
+    DO_NOT_TRACK="1",
+    VLLM_HOST_IP="127.0.0.1",
+    WANDB_MODE="disabled",
+)
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="the device that isolated tests put their tensors on")
+
+
+def pytest_configure(config):
+    # Once autograd has started a thread for a GPU, a forked child cannot run a backward pass.
+    if config.getoption("device") == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    from dtensor_fixes.reproducers import harness
+
+    harness.DEVICE = config.getoption("device")
