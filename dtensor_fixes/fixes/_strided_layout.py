@@ -1,0 +1,49 @@
+"""The one reading of placements that the strided-shard fixes share.
+
+`_StridedShard` has two meanings. Where its factor counts the shards that later mesh dimensions make, as in FSDP
+over TP, it records an order of plain cuts. Anywhere else it interleaves, and cuts apply from left to right.
+For sizes that divide evenly both readings give the same rows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
+
+from dtensor_fixes.geometry import Cut, Integer, cut_order
+
+
+class MeshCut(NamedTuple):
+    """A mesh dimension that shards, and how: `placement` is a `_StridedShard` only if it interleaves."""
+
+    mesh_dim: int
+    placement: Shard | _StridedShard
+
+
+def has_strided_shard(placements: Sequence[Placement]) -> bool:
+    return any(isinstance(placement, _StridedShard) for placement in placements)
+
+
+def split_factor_of(placement: Placement) -> Integer:
+    return placement.split_factor if isinstance(placement, _StridedShard) else 1
+
+
+def mesh_cuts(placements: Sequence[Placement], mesh_shape: Sequence[int], ndim: int) -> dict[int, list[MeshCut]]:
+    """For each sharded dimension of a tensor with `ndim` dimensions, its cuts in the order in which they apply."""
+    cuts: dict[int, list[MeshCut]] = {}
+    for mesh_dim, placement in enumerate(placements):
+        if isinstance(placement, (Shard, _StridedShard)):
+            dim = placement.dim + ndim if placement.dim < 0 else placement.dim
+            cuts.setdefault(dim, []).append(MeshCut(mesh_dim, placement))
+    for dim, written in cuts.items():
+        chunks = [mesh_shape[cut.mesh_dim] for cut in written]
+        order = cut_order(chunks, [split_factor_of(cut.placement) for cut in written])
+        if order is not None:
+            plain = Shard(dim)
+            cuts[dim] = [MeshCut(written[position].mesh_dim, plain) for position in order]
+    return cuts
+
+
+def cuts_at(cuts: Sequence[MeshCut], mesh_shape: Sequence[int], coordinate: Sequence[Integer]) -> list[Cut]:
+    """One tensor dimension's cuts as the rank at `coordinate` makes them."""
+    return [Cut(mesh_shape[mesh_dim], coordinate[mesh_dim], split_factor_of(how)) for mesh_dim, how in cuts]

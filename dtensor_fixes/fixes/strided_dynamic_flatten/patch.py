@@ -1,0 +1,39 @@
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.tensor._ops._view_ops import Flatten
+from torch.distributed.tensor.placement_types import Shard
+
+from dtensor_fixes.geometry import Integer
+
+
+def specializing_split_factor(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def _rewrite_plain_shard(
+        self: Any,
+        p: Shard,
+        mesh_dim: int,
+        placements: Any,
+        strided_shard_claimed_dims: Any,
+        local_tensor_shapes: list[Integer],
+        input_to_output_tensor_dims: dict[int, list[int]],
+    ) -> Any:
+        sizes = list(local_tensor_shapes)
+        for output_dim in input_to_output_tensor_dims[p.dim]:
+            if isinstance(rule := self.rule[output_dim], Flatten):
+                # The dimensions flattened in front of the sharded one multiply to the split factor.
+                leading = slice(rule.input_dims[0].input_dim, p.dim)  # type: ignore[attr-defined]
+                sizes[leading] = map(_specialized_if_backed, sizes[leading])
+        return original(self, p, mesh_dim, placements, strided_shard_claimed_dims, sizes, input_to_output_tensor_dims)
+
+    return _rewrite_plain_shard
+
+
+def _specialized_if_backed(size: Integer) -> Integer:
+    if not isinstance(size, torch.SymInt):
+        return size
+    from torch.fx.experimental.symbolic_shapes import guard_int, has_free_unbacked_symbols
+
+    return size if has_free_unbacked_symbols(size) else guard_int(size)

@@ -1,0 +1,42 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, Replace
+
+FIX = Fix(
+    id="strided-offsets",
+    symptom="Compiling a view of a strided shard fails, or asking for its first offset leaks a symbol per row",
+    error="PendingUnbackedSymbolNotFound",
+    cause=(
+        "_StridedShard.local_shard_size_and_offset builds arange(n), splits it and calls tolist(). Under fake tensors "
+        "that makes one unbacked symbol per row, which no output accounts for. From 2.13 callers can skip the "
+        "offsets, but asking for the first one still lists them all."
+    ),
+    change=(
+        "Size and offsets are computed by integer arithmetic, for int, backed and unbacked sizes. offset_mode selects "
+        "FIRST, ALL or NONE on every release, and callers that discard the offsets pass NONE. Up to 2.12 "
+        "return_first_offset keeps working."
+    ),
+    affected=Releases("2.10"),
+    reports=("pytorch/torchtitan#3409",),
+    patches=(
+        Replace(
+            "torch.distributed.tensor.placement_types:_StridedShard.local_shard_size_and_offset",
+            by="local_shard_size_and_offset",
+            releases=Releases("2.13"),
+        ),
+        Replace(
+            "torch.distributed.tensor.placement_types:_StridedShard.local_shard_size_and_offset",
+            by="local_shard_size_and_offset_with_flag",
+            releases=Releases("2.10", "2.12"),
+        ),
+        Replace(
+            "torch.distributed.tensor.placement_types:_StridedShard._local_shard_size_and_offset",
+            by="local_shard_size_and_offset_with_flag",
+            releases=Releases("2.10", "2.12"),
+        ),
+        Decorate(
+            "torch.distributed.tensor._utils:_get_shard_size_and_offsets",
+            by="without_discarded_offsets",
+            releases=Releases("2.10", "2.12"),
+        ),
+    ),
+    witnesses=("torch.distributed.tensor.placement_types:_StridedShard._split_tensor",),
+)

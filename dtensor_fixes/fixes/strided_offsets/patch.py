@@ -1,0 +1,98 @@
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed._local_tensor import maybe_run_for_local_tensor
+from torch.distributed.tensor.placement_types import Placement, _StridedShard
+
+from dtensor_fixes.geometry import Cut, Integer, first_index, shard_runs, shard_size
+from dtensor_fixes.offset_mode import OffsetMode
+
+
+@maybe_run_for_local_tensor
+def local_shard_size_and_offset(
+    self: _StridedShard,
+    curr_local_size: Integer,
+    num_chunks: int,
+    rank: Integer,
+    offset_mode: int = OffsetMode.FIRST,
+) -> tuple[Integer, Any]:
+    """The size of `rank`'s shard of `curr_local_size` indices, and the offsets that `offset_mode` asks for."""
+    if OffsetMode(offset_mode) is OffsetMode.ALL and _depends_on_data(curr_local_size):
+        # From 2.13 torch answers with an empty list here, and its `_to_replicate_tensor` relies on getting the size.
+        return _size_and_offsets(self, curr_local_size, num_chunks, rank, OffsetMode.NONE)[0], []
+    return _size_and_offsets(self, curr_local_size, num_chunks, rank, OffsetMode(offset_mode))
+
+
+@maybe_run_for_local_tensor
+def local_shard_size_and_offset_with_flag(
+    self: _StridedShard,
+    curr_local_size: Integer,
+    num_chunks: int,
+    rank: Integer,
+    offset_mode: int | None = None,
+    *,
+    return_first_offset: bool | None = None,
+) -> tuple[Integer, Any]:
+    """As above, for releases whose fourth parameter is `return_first_offset`, by keyword or as a bool by position."""
+    if offset_mode is not None and return_first_offset is not None:
+        raise TypeError("Pass offset_mode or return_first_offset, not both.")
+    if isinstance(offset_mode, bool):  # True == OffsetMode.ALL, the opposite of what the flag means
+        offset_mode, return_first_offset = None, offset_mode
+    if offset_mode is None:
+        offset_mode = OffsetMode.FIRST if return_first_offset is None or return_first_offset else OffsetMode.ALL
+    return _size_and_offsets(self, curr_local_size, num_chunks, rank, OffsetMode(offset_mode))
+
+
+def without_discarded_offsets(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def _get_shard_size_and_offsets(
+        curr_local_size: Integer,
+        mesh_dim_size: int,
+        rank: Integer,
+        placement: Placement,
+        previous_offsets: torch.Tensor | None,
+        zero_global_offset: Integer,
+        skip_offset: bool,
+    ) -> Any:
+        if skip_offset and isinstance(placement, _StridedShard):
+            return local_shard_size_and_offset(placement, curr_local_size, mesh_dim_size, rank, OffsetMode.NONE)
+        return original(
+            curr_local_size, mesh_dim_size, rank, placement, previous_offsets, zero_global_offset, skip_offset
+        )
+
+    return _get_shard_size_and_offsets
+
+
+def _size_and_offsets(
+    placement: _StridedShard, size: Integer, num_chunks: int, rank: Integer, mode: OffsetMode
+) -> tuple[Integer, Any]:
+    if isinstance(rank, int) and not 0 <= rank < num_chunks:
+        raise IndexError(f"Expected a rank from 0 to {num_chunks - 1}, got {rank}.")
+    cuts = [Cut(num_chunks, rank, placement.split_factor)]
+    if mode is OffsetMode.NONE:
+        return shard_size(size, cuts), None
+    if mode is OffsetMode.FIRST:
+        return shard_size(size, cuts), first_index(size, cuts, if_empty=-1)
+    runs = shard_runs(_known_int(size), [Cut(*map(_known_int, cuts[0]))])
+    offsets = [index for start, length in runs for index in range(start, start + length)]
+    return len(offsets), offsets
+
+
+def _known_int(value: Integer) -> int:
+    known = value.node.maybe_as_int() if isinstance(value, torch.SymInt) else value
+    if known is None:
+        raise ValueError(
+            f"Cannot list every offset of a strided shard whose length depends on the symbolic value {value}. "
+            "Pass offset_mode=OffsetMode.FIRST or OffsetMode.NONE, or make the dimension static."
+        )
+    return known
+
+
+def _depends_on_data(size: Integer) -> bool:
+    if not isinstance(size, torch.SymInt):
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+    return has_free_unbacked_symbols(size)

@@ -1,0 +1,18 @@
+"""What `_StridedShard.local_shard_size_and_offset` returns beside the shard's size."""
+
+from enum import IntEnum
+
+__all__ = ["OffsetMode"]
+
+
+class OffsetMode(IntEnum):
+    """The values are those of torch's own enum (2.13 on), so either can be passed for the other."""
+
+    FIRST = 0
+    """The first index that the shard holds, or -1 if it is empty."""
+
+    ALL = 1
+    """Every index that the shard holds, as a list."""
+
+    NONE = 2
+    """None, for callers that need only the size."""

@@ -1,0 +1,20 @@
+"""Gathering a strided shard compiles, and one graph serves every even size."""
+
+import torch
+from torch.distributed.tensor import distribute_tensor
+from torch.distributed.tensor.placement_types import _StridedShard
+
+from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, compiled, isolated, make_mesh
+
+
+@isolated(gloo=2)
+def reproduce() -> None:
+    if torch.__version__ < "2.12":
+        raise NotApplicable("interleaved shards cannot be redistributed")
+    mesh = make_mesh(2)
+    gather = compiled(lambda x: x.full_tensor(), dynamic=True)
+    torch._dynamo.config.error_on_recompile = True
+    for rows in (16, 24):
+        full = torch.randn(rows, 3)
+        x = distribute_tensor(full, mesh, [_StridedShard(0, split_factor=2)], src_data_rank=None)
+        assert_same(gather(x), full)
