@@ -23,8 +23,8 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(REPOSITORY))
 
 from dtensor_fixes._process import CATALOG  # noqa: E402
-from dtensor_fixes.patching.fingerprint import ABSENT, fingerprint_targets  # noqa: E402
-from dtensor_fixes.patching.recognition import Known, read_known, recognize  # noqa: E402
+from dtensor_fixes.patching.fingerprint import ABSENT, fingerprint_target  # noqa: E402
+from dtensor_fixes.patching.recognition import Known, read_fingerprints, recognize  # noqa: E402
 from dtensor_fixes.patching.record import Fix, State, Target  # noqa: E402
 from dtensor_fixes.patching.source import find_definition, module_file  # noqa: E402
 
@@ -47,18 +47,17 @@ def find_installations(folder: Path) -> list[Installation]:
     root = next(folder.glob("lib/python*/site-packages"), folder)
     python = folder / "bin" / "python"
     libraries = {fix.library for fix in CATALOG}
-    found = [
+    return [
         Installation(name, distribution.version.partition("+")[0], root, python if python.exists() else None)
         for distribution in importlib.metadata.distributions(path=[str(root)])
         if (name := distribution.name.lower().replace("_", "-")) in libraries
     ]
-    return found
 
 
 def read_table(fix: Fix) -> Table:
     table: Table = {}
     if os.path.exists(CATALOG.fingerprints_path(fix)):
-        for target, fingerprints in read_known(CATALOG, fix).items():
+        for target, fingerprints in read_fingerprints(CATALOG, fix)[0].items():
             for fingerprint, versions in fingerprints.items():
                 for version in versions:
                     table.setdefault(version, {})[target] = fingerprint
@@ -73,8 +72,13 @@ def to_known(fix: Fix, table: Table) -> Known:
     return known
 
 
-def write_table(fix: Fix, table: Table) -> None:
-    text = json.dumps(to_known(fix, table), indent=2)
+def write_table(fix: Fix, table: Table, by_file: dict[str, str]) -> None:
+    known = to_known(fix, table)
+    if os.path.exists(CATALOG.fingerprints_path(fix)):
+        by_file = {**read_fingerprints(CATALOG, fix)[1], **by_file}
+    in_use = {fingerprint for fingerprints in known.values() for fingerprint in fingerprints}
+    by_file = {digest: fingerprint for digest, fingerprint in sorted(by_file.items()) if fingerprint in in_use}
+    text = json.dumps({"targets": known, "by_file": by_file}, indent=2)
     one_line_lists = re.sub(r"\[[^\]]*\]", lambda match: json.dumps(json.loads(match[0])), text)
     Path(CATALOG.fingerprints_path(fix)).write_text(one_line_lists + "\n")
 
@@ -145,10 +149,12 @@ def main() -> int:
 
     before = {fix.id: read_table(fix) for fix in fixes}
     tables = {fix.id: dict(before[fix.id]) for fix in fixes}
+    memos: dict[str, dict[str, str]] = {fix.id: {} for fix in fixes}
     for fix in fixes:
         for each in installations:
             if each.library == fix.library:
-                tables[fix.id][each.version] = fingerprint_targets(str(each.root), fix.targets)
+                found = {target: fingerprint_target(str(each.root), target, memos[fix.id]) for target in fix.targets}
+                tables[fix.id][each.version] = found
         if args.drop and args.drop.partition("==")[0] == fix.library:
             tables[fix.id].pop(args.drop.partition("==")[2], None)
 
@@ -158,7 +164,7 @@ def main() -> int:
         if args.check and tables[fix.id] != before[fix.id]:
             problems.append("the fingerprints are out of date")
         elif not args.check:
-            write_table(fix, tables[fix.id])
+            write_table(fix, tables[fix.id], memos[fix.id])
         for problem in problems:
             failed = True
             print(f"{fix.id}: {problem}", file=sys.stderr)

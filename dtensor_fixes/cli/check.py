@@ -45,7 +45,7 @@ def main(args: argparse.Namespace) -> int:
     if found["torch"] is None:
         raise UsageError("torch is not installed, so there is nothing to check; `pip install torch` first")
     results: dict[str, dict[str, Result]] = {
-        fix.id: dict.fromkeys(_SIDES, {"outcome": "skipped", "detail": f"{fix.library} is not installed"})
+        fix.id: {side: {"outcome": "skipped", "detail": f"{fix.library} is not installed"} for side in _SIDES}
         for fix in fixes
     }
     ids = [fix.id for fix in fixes if found[fix.library]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import os
+import posixpath
 from collections.abc import Mapping
 
 from dtensor_fixes.export.definitions import Import, definitions_behind, gather
@@ -18,7 +18,7 @@ Plan = Mapping[Fix, tuple[Patch, ...]]
 
 def make_diff(catalog: Catalog, fix: Fix, plan: Plan) -> str:
     modules = sorted({module_of(patch.target) for patches in plan.values() for patch in patches})
-    package = os.path.commonprefix([module.split(".")[:-1] for module in modules])
+    package = posixpath.commonpath([posixpath.dirname(module.replace(".", "/")) for module in modules]).split("/")
     helper_module = ".".join([*package, f"_{fix.name}"])
     files = {module: UpstreamFile(module, helper_module) for module in modules}
 

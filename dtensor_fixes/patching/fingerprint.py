@@ -7,8 +7,8 @@ do: its output gains and loses fields from one Python to the next.
 from __future__ import annotations
 
 import ast
+import functools
 import hashlib
-from collections.abc import Iterable
 
 from dtensor_fixes.patching.record import Target
 from dtensor_fixes.patching.source import find_definition, module_file
@@ -19,25 +19,34 @@ BYTECODE_ONLY = "bytecode only"
 _IGNORED_FIELDS = frozenset({"annotation", "returns", "type_comment", "type_params", "ctx", "kind"})
 
 
-def fingerprint_targets(root: str, targets: Iterable[Target]) -> dict[Target, str]:
-    """Fingerprints each target in the library installed under `root`."""
-    return {target: _fingerprint_target(root, target) for target in targets}
-
-
 def fingerprint(function: ast.FunctionDef) -> str:
     tokens: list[str] = []
     _flatten(function, tokens)
     return hashlib.sha256(" ".join(tokens).encode()).hexdigest()[:16]
 
 
-def _fingerprint_target(root: str, target: Target) -> str:
+def fingerprint_target(root: str, target: Target, by_file: dict[str, str]) -> str:
+    """Fingerprints a target of the library installed under `root`.
+
+    `by_file` remembers the answer for a file's exact contents, and gains this one. Shipping it saves parsing every
+    target during torch's import.
+    """
     module, _, qualname = target.partition(":")
     path = module_file(root, module)
     if path is None:
         return BYTECODE_ONLY if module_file(root, module, ".pyc") else ABSENT
-    with open(path, encoding="utf-8") as file:
-        definition = find_definition(file.read(), qualname)
-    return fingerprint(definition.node) if definition else ABSENT
+    key = f"{qualname} {_file_digest(path)}"
+    if key not in by_file:
+        with open(path, encoding="utf-8") as file:
+            definition = find_definition(file.read(), qualname)
+        by_file[key] = fingerprint(definition.node) if definition else ABSENT
+    return by_file[key]
+
+
+@functools.cache
+def _file_digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.sha256(file.read()).hexdigest()[:16]
 
 
 def _flatten(value: object, tokens: list[str]) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import importlib
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 
+@functools.cache
 def lineage(module: str) -> list[str]:
     """`["a", "a.b", "a.b.c"]` for "a.b.c"."""
     parts = module.split(".")
@@ -44,9 +48,6 @@ class ImportHook:
 
     def wait_for_other_threads(self) -> None:
         """Returns once no other thread is in the middle of importing a watched module."""
-        import contextlib
-        import importlib
-
         for name in sorted(self._watched):
             if is_importing(name):
                 # If that import fails, it is for the thread that asked for it to say so.

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 
+from dtensor_fixes.patching import log
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.own_code import functions_behind
-from dtensor_fixes.patching.record import Fix, Patch, Replace, Target
+from dtensor_fixes.patching.record import Fix, Patch, Replace, State, Status, Target
 from dtensor_fixes.patching.site import Layer, Site, rebind_aliases
 from dtensor_fixes.patching.torch_state import clear_caches, keep_dynamo_out
 
@@ -33,28 +35,34 @@ class Installer:
     """Not thread-safe: the patcher holds its lock around every call."""
 
     def __init__(self) -> None:
+        self.installed: dict[str, Layers] = {}
         self._sites: dict[Target, Site] = {}
         self._changed: set[Site] = set()
 
-    def site(self, target: Target) -> Site:
-        return self._sites.setdefault(target, Site(target))
-
-    def sites_of(self, fix_id: str) -> list[Site]:
-        return [site for site in self._sites.values() if fix_id in site.layers]
-
-    def install(self, fix_id: str, layers: Layers) -> None:
+    def install(self, fix_id: str, layers: Layers, force: bool) -> str | None:
+        """Installs every layer, or none and returns why."""
+        self.installed[fix_id] = layers
+        sites = [self._sites.setdefault(target, Site(target)) for target in layers]
         try:
-            for target, layer in layers.items():
-                self.site(target).add(fix_id, layer)
-                self._changed.add(self.site(target))
-        except BaseException:
+            if not force and (intrusion := _intrusion(sites)):
+                self.uninstall(fix_id)
+                return intrusion
+            for site in sites:
+                site.add(fix_id, layers[site.target])
+                self._changed.add(site)
+        except BaseException as error:
             self.uninstall(fix_id)
-            raise
+            if not isinstance(error, Exception):
+                raise
+            return f"applying it raised {type(error).__name__}: {error}"
+        log.info(f"{fix_id}: {_summary(layers)}")
+        return None
 
     def uninstall(self, fix_id: str) -> None:
-        for site in self.sites_of(fix_id):
-            site.remove(fix_id)
-            self._changed.add(site)
+        for target in self.installed.pop(fix_id):
+            if fix_id in self._sites[target].layers:
+                self._sites[target].remove(fix_id)
+                self._changed.add(self._sites[target])
 
     def publish(self) -> bool:
         """Brings aliases and caches up to date, once for a batch of fixes. Returns whether anything had changed."""
@@ -64,3 +72,27 @@ class Installer:
         clear_caches()
         self._changed.clear()
         return True
+
+    def reloaded_targets(self, modules: set[str]) -> set[Target]:
+        """The patched targets in `modules` that a reload has defined anew."""
+        return {target for target, site in self._sites.items() if site.module in modules and site.was_reloaded()}
+
+    def status(self, fix_id: str) -> Status:
+        """Of an installed fix. Another library may have patched the same functions since."""
+        layers = self.installed[fix_id]
+        sites = [self._sites[target] for target in layers]
+        if intrusion := _intrusion(sites):
+            return Status(fix_id, State.UNRECOGNIZED, f"since it was applied, {intrusion}")
+        wrapped = [f"; another library has since wrapped {site.target}" for site in sites if site.is_wrapped()]
+        return Status(fix_id, State.APPLIED, _summary(layers) + "".join(wrapped))
+
+
+def _intrusion(sites: Iterable[Site]) -> str | None:
+    for site in sites:
+        if intruder := site.intruder():
+            return f"another library has replaced {site.target} with {intruder}"
+    return None
+
+
+def _summary(layers: Layers) -> str:
+    return ", ".join(f"{'replaced' if layer.replaces else 'wrapped'} {target}" for target, layer in layers.items())

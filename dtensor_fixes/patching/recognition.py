@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.fingerprint import ABSENT, BYTECODE_ONLY, fingerprint_targets
+from dtensor_fixes.patching.fingerprint import ABSENT, BYTECODE_ONLY, fingerprint_target
 from dtensor_fixes.patching.record import Fix, Patch, State, Target, minor_release, module_of
 from dtensor_fixes.patching.source import install_root
 
-# A fix's fingerprints.json: for each target, the releases that have each fingerprint.
+# For each target, the releases that have each fingerprint.
 Known = dict[Target, dict[str, list[str]]]
 
 
@@ -37,9 +37,10 @@ def installed_version(library: str) -> str | None:
         return None
 
 
-def read_known(catalog: Catalog, fix: Fix) -> Known:
+def read_fingerprints(catalog: Catalog, fix: Fix) -> tuple[Known, dict[str, str]]:
     with open(catalog.fingerprints_path(fix), encoding="utf-8") as file:
-        return json.load(file)
+        stored = json.load(file)
+    return stored["targets"], stored["by_file"]
 
 
 def recognize_installed(catalog: Catalog, fix: Fix, force: bool = False) -> Verdict:
@@ -48,8 +49,12 @@ def recognize_installed(catalog: Catalog, fix: Fix, force: bool = False) -> Verd
     root = install_root(module_of(fix.targets[0]))
     if root is None:
         return Verdict(State.NOT_NEEDED, f"{fix.library} is not installed")
-    observed = fingerprint_targets(root, fix.targets)
-    return recognize(fix, read_known(catalog, fix), observed, installed_version(fix.library), force)
+    try:
+        known, by_file = read_fingerprints(catalog, fix)
+        observed = {target: fingerprint_target(root, target, by_file) for target in fix.targets}
+    except (OSError, ValueError) as error:
+        return Verdict(State.UNRECOGNIZED, f"its fingerprints or its targets cannot be read: {error}")
+    return recognize(fix, known, observed, installed_version(fix.library), force)
 
 
 def recognize(fix: Fix, known: Known, observed: dict[Target, str], version: str | None, force: bool = False) -> Verdict:

@@ -83,6 +83,10 @@ class Fix(NamedTuple):
         return self.id.replace("-", "_")
 
     @property
+    def modules(self) -> set[str]:
+        return {module_of(patch.target) for patch in self.patches}
+
+    @property
     def targets(self) -> tuple[Target, ...]:
         return tuple(dict.fromkeys([patch.target for patch in self.patches] + list(self.witnesses)))
 

@@ -35,7 +35,7 @@ class Binding:
         self.owner, self.name = owner, name
         self.stock_attribute = vars(owner)[name]
         self.original = self.in_force = _unwrap_descriptor(self.stock_attribute)
-        self.later_wrapper: Function | None = None
+        self.later_wrapper: object = object()
 
         @functools.wraps(self.original)
         def entry(*args: Any, **kwargs: Any) -> Any:
@@ -64,15 +64,15 @@ class Binding:
         self.in_force = self.entry.__wrapped__ = function
 
     def is_reachable(self) -> bool:
+        """Whether a call of the attribute comes here, or would once the entry point is set."""
         live = self.live
-        return any(live is known for known in (self.original, self.later_wrapper or self.entry)) or refers_to(
-            live, self.entry
-        )
+        return live is self.original or live is self.later_wrapper or refers_to(live, self.entry)
 
 
 class Site:
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.module, _, self._qualname = target.partition(":")
         self.layers: dict[str, Layer] = {}
         # The last binding is current. Earlier ones are from before a reload, and their classes may still be in use.
         self._bindings: list[Binding] = []
@@ -85,7 +85,7 @@ class Site:
         owner, name = self._resolve()
         if name not in vars(owner):
             return "nothing: it has been deleted"
-        return foreign_origin(_unwrap_descriptor(vars(owner)[name]), self.target.partition(":")[0])
+        return foreign_origin(_unwrap_descriptor(vars(owner)[name]), self.module)
 
     def was_reloaded(self) -> bool:
         return bool(self.layers) and not self._is_bound() and self.intruder() is None
@@ -104,8 +104,7 @@ class Site:
         self._set_layers({**self.layers, fix_id: layer})
 
     def remove(self, fix_id: str) -> None:
-        if fix_id in self.layers:
-            self._set_layers({name: layer for name, layer in self.layers.items() if name != fix_id})
+        self._set_layers({name: layer for name, layer in self.layers.items() if name != fix_id})
 
     def _set_layers(self, layers: dict[str, Layer]) -> None:
         functions = [compose(binding.original, layers) for binding in self._bindings]
@@ -121,9 +120,8 @@ class Site:
         )
 
     def _resolve(self) -> tuple[Any, str]:
-        module, _, qualname = self.target.partition(":")
-        *classes, name = qualname.split(".")
-        return functools.reduce(getattr, classes, sys.modules[module]), name
+        *classes, name = self._qualname.split(".")
+        return functools.reduce(getattr, classes, sys.modules[self.module]), name
 
 
 def stacking_order(layers: dict[str, Layer]) -> list[Layer]:

@@ -1,6 +1,6 @@
 """Reads a function's definition from a library's files, without importing the library.
 
-Parsing whole files would add a tenth of a second to torch's import, so the definition is found by its
+Parsing whole files would slow torch's import on a nightly, so the definition is found by its
 indentation and only those lines are parsed.
 """
 

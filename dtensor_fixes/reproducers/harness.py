@@ -149,8 +149,9 @@ def _report_outcome(call: Callable[[], None], writer: Any) -> None:
     try:
         call()
     except BaseException as error:
-        first_line = next(iter(str(error).strip().splitlines()), "")
-        outcome = type(error).__name__, first_line, traceback.format_exc()
+        cause = getattr(error, "inner_exception", error)  # Dynamo wraps a backend's error.
+        first_line = next(iter(str(cause).strip().splitlines()), "")
+        outcome = type(cause).__name__, first_line, traceback.format_exc()
     sys.stdout.flush()
     writer.send(outcome)
     # Leaving now would close connections that other ranks still use, and their errors would hide this outcome.
