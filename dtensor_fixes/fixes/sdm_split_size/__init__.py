@@ -1,0 +1,17 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="sdm-split-size",
+    library="structured-data-models",
+    symptom="Chunked processors guard on a dynamic row count even when all rows provably fit in one chunk",
+    error="ConstraintViolationError",
+    cause=(
+        "split_size balances its chunks with two ceiling divisions. With a symbolic row count the result is an "
+        "expression that the shape solver cannot reduce to that count, so splitting by it adds a guard."
+    ),
+    change="Return the item count itself, before any division, when it is statically known to fit in one chunk.",
+    affected=Releases("0.2"),
+    reports=("NVIDIA/structured-data-models#1359",),
+    patches=(Decorate("sdm._memory:split_size", by="with_one_chunk_shortcut"),),
+    requires=("split-one-chunk",),
+)

@@ -1,0 +1,13 @@
+import torch
+
+from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated
+
+
+@isolated()
+def reproduce() -> None:
+    def first_chunk(x: torch.Tensor) -> torch.Tensor:
+        return x.split(x.size(0))[0]  # only a view, so that no C++ compiler is needed
+
+    x = torch.randn(5, 3)
+    torch._dynamo.mark_dynamic(x, 0, min=2, max=16)
+    assert_same(compiled(first_chunk, backend="inductor")(x), x)
