@@ -1,0 +1,134 @@
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor.placement_types import Partial, Placement, Shard, _StridedShard
+
+# A _TransformInfo: the change of placement on one mesh dimension.
+TransformStep = Any
+
+
+class TransformPlan(list[TransformStep]):
+    """Steps that know the tensor's global shape. Their own logical shapes differ from rank to rank."""
+
+    def __init__(self, steps: Sequence[TransformStep], global_shape: torch.Size) -> None:
+        super().__init__(steps)
+        self.global_shape = global_shape
+
+
+def with_global_shape(generate: Callable[..., list[TransformStep]]) -> Callable[..., list[TransformStep]]:
+    @functools.wraps(generate)
+    def generate_plan(src_spec: Any, *args: Any, **kwargs: Any) -> list[TransformStep]:
+        return TransformPlan(generate(src_spec, *args, **kwargs), src_spec.shape)
+
+    return generate_plan
+
+
+def merge_only_where_exact(optimize: Callable[..., list[TransformStep]]) -> Callable[..., list[TransformStep]]:
+    @functools.wraps(optimize)
+    def optimize_exact_runs(
+        transform_infos: list[TransformStep],
+        device_mesh: DeviceMesh,
+        src_placements: tuple[Placement, ...],
+        dst_placements: tuple[Placement, ...],
+    ) -> list[TransformStep]:
+        if len(transform_infos) < 2 or not device_mesh._get_root_mesh()._flatten_mapping:
+            return optimize(transform_infos, device_mesh, src_placements, dst_placements)
+
+        global_shape = getattr(transform_infos, "global_shape", None)
+        placements = list(src_placements)
+        optimized = []
+        for _, steps in itertools.groupby(transform_infos, key=_kind_of_step):
+            run = list(steps)
+            if len(run) > 1 and _merge_is_exact(run, device_mesh, placements, global_shape):
+                merged = optimize(_with_one_logical_shape(run), device_mesh, src_placements, dst_placements)
+                optimized += merged if len(merged) == 1 else run
+            else:
+                optimized += run
+            for step in run:
+                placements[step.mesh_dim] = step.src_dst_placements[1]
+        return optimized
+
+    return optimize_exact_runs
+
+
+def _kind_of_step(step: TransformStep) -> tuple[Placement, Placement]:
+    """Consecutive steps of one kind are candidates for a merge. An average merges with a sum."""
+    source, target = step.src_dst_placements
+    return Partial() if type(source) is Partial and source.reduce_op == "avg" else source, target
+
+
+def _outermost_step(run: list[TransformStep]) -> TransformStep:
+    return min(run, key=lambda step: step.mesh_dim)
+
+
+def _with_one_logical_shape(run: list[TransformStep]) -> list[TransformStep]:
+    """The optimizer finds the outermost step by comparing sizes, which would guard on an unbacked one."""
+    shape = _outermost_step(run).logical_shape
+    return [dataclasses.replace(step, logical_shape=shape) for step in run]
+
+
+def _merge_is_exact(
+    run: list[TransformStep], mesh: DeviceMesh, placements: list[Placement], global_shape: torch.Size | None
+) -> bool:
+    """Whether one collective on the flattened mesh gives what the run's steps give one by one, on every rank."""
+    source, target = run[0].src_dst_placements
+    if isinstance(source, _StridedShard) or isinstance(target, _StridedShard) or _loses_its_sum(run, mesh):
+        return False
+    shard = source if isinstance(source, Shard) else target
+    if not isinstance(shard, Shard):
+        return True
+
+    mesh_dims = sorted(step.mesh_dim for step in run)
+    counts = tuple(mesh.size(mesh_dim) for mesh_dim in mesh_dims)
+    if global_shape is None:  # steps that did not come from the planner
+        return _cuts_agree(_outermost_step(run).logical_shape[shard.dim], (), counts)
+
+    outer = [
+        (mesh.size(mesh_dim), placement)
+        for mesh_dim, placement in enumerate(placements)
+        if mesh_dim not in mesh_dims and isinstance(placement, (Shard, _StridedShard)) and placement.dim == shard.dim
+    ]
+    outer_counts = tuple(count for count, _ in outer)
+    split_factors = [placement.split_factor for _, placement in outer if isinstance(placement, _StridedShard)]
+    if split_factors:
+        return _divides(math.prod((*split_factors, *outer_counts, *counts)), global_shape[shard.dim])
+    return _cuts_agree(global_shape[shard.dim], outer_counts, counts)
+
+
+def _loses_its_sum(run: list[TransformStep], mesh: DeviceMesh) -> bool:
+    """If the run averages over one rank alone, the optimizer keeps the first step's reduction for all steps."""
+    averages = [step for step in run if step.src_dst_placements[0] == Partial("avg")]
+    return 0 < len(averages) < len(run) and averages[0] is run[0] and all(mesh.size(s.mesh_dim) == 1 for s in averages)
+
+
+def _cuts_agree(length: int | torch.SymInt, outer_counts: tuple[int, ...], counts: tuple[int, ...]) -> bool:
+    """Whether every part that `outer_counts` leave is cut by `counts`, in turn, just as it is by their product."""
+    if _divides(math.prod(outer_counts + counts), length):
+        return True
+    return isinstance(length, int) and _uneven_cuts_agree(length, outer_counts, counts)
+
+
+def _divides(divisor: int, length: int | torch.SymInt) -> bool:
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow: loads sympy
+
+    return guard_or_false(length % divisor == 0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _uneven_cuts_agree(length: int, outer_counts: tuple[int, ...], counts: tuple[int, ...]) -> bool:
+    # Placements do not say in which order the outer dimensions cut, so any order must do.
+    parts = {part for order in itertools.permutations(outer_counts) for part in _nested_chunk_sizes(length, order)}
+    return all(_nested_chunk_sizes(part, counts) == _nested_chunk_sizes(part, [math.prod(counts)]) for part in parts)
+
+
+def _nested_chunk_sizes(length: int, counts: Sequence[int]) -> list[int]:
+    sizes = [length]
+    for count in counts:
+        sizes = [Shard.local_shard_size_and_offset(size, count, rank)[0] for size in sizes for rank in range(count)]
+    return sizes
