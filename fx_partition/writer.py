@@ -1,0 +1,124 @@
+"""Writes the graphs that the outlines describe."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node, map_arg
+
+from fx_partition.boundaries import Boundaries, Outline
+from fx_partition.modes import Modes, ModeWriter
+from fx_partition.nodes import VALUE_KEYS, called_name, recorded_value
+from fx_partition.sizes import SHAPE_TAKERS
+from fx_partition.sources import Bundle, Read, Source, unpacked
+
+
+class GraphWriter:
+    """A new graph, and what stands in it for each value of the unsplit graph."""
+
+    def __init__(self, boundaries: Boundaries) -> None:
+        self.boundaries = boundaries
+        self.graph = Graph()
+        self.copies: dict[Node | Read, Node] = {}
+
+    def lookup(self, source: Source) -> Any:
+        if isinstance(source, Bundle):
+            return source.write(self.graph, [self.lookup(item) for item in source.items])
+        if not isinstance(source, (Node, Read)):
+            return source
+        if (copy := self.copies.get(source)) is not None:
+            return copy
+        if isinstance(source, Read):
+            return self.lookup(unpacked(source, source.value))
+        if source in self.boundaries.sizes.answers:
+            return self.lookup(self.boundaries.sizes.answers[source])
+        if source in self.boundaries.local_attributes:
+            return self.copy(source)
+        return self.lookup(unpacked(source, recorded_value(source)))
+
+    def add(self, op: str, target: Any, args: Any, kwargs: Any, name: str, type_expr: Any = None) -> Node:
+        # From torch 2.13 on, create_node spends longer searching the arguments for raw SymInts than on all the rest.
+        node = self.graph.create_node(op, target, name=name, type_expr=type_expr)
+        node._update_args_kwargs(args, kwargs)
+        return node
+
+    def copy(self, node: Node) -> Node:
+        if (shape := self.boundaries.shapes_taken.get(node)) is not None:
+            target = getattr(torch.ops.aten, SHAPE_TAKERS[str(called_name(node))]).default
+            args = (self.lookup(node.args[0]), [self.lookup(item) for item in shape.items])
+            copy = self.add("call_function", target, args, {}, node.name)
+        else:
+            args, kwargs = map_arg(node.args, self.lookup), map_arg(node.kwargs, self.lookup)
+            copy = self.add(node.op, node.target, args, kwargs, node.name, node.type)
+        copy.meta.update(node.meta)
+        self.copies[node] = copy
+        return copy
+
+    def add_reads_after(self, anchor: Node | Read) -> None:
+        for read in self.boundaries.reads_after.get(anchor, ()):
+            self.copies[read] = read.write(self.graph, self.lookup(read.operand))
+            self.add_reads_after(read)
+
+    def add_inputs(self, inputs: dict[Node | Read, Any]) -> None:
+        names: set[str] = set()
+        for source, value in inputs.items():
+            name = source.name
+            while name in names:  # the name of a read is made up, so a node may have it too
+                name += "_"
+            names.add(name)
+            placeholder = self.copies[source] = self.graph.placeholder(name, getattr(source, "type", None))
+            meta = placeholder.meta
+            meta.update(source.meta)
+            meta.update((key, value) for key in VALUE_KEYS if key in meta)
+            meta.pop("unbacked_bindings", None)  # it is the producer that binds them
+
+
+def write_piece(
+    boundaries: Boundaries, piece: Outline, modes: dict[Node, Modes], final_modes: Modes, tuple_return: bool
+) -> Graph:
+    writer = GraphWriter(boundaries)
+    writer.add_inputs(piece.inputs)
+    switches = ModeWriter(writer.graph)
+    for node in piece.nodes:
+        if modes and modes.get(node, ()) != switches.modes:
+            switches.switch_to(modes.get(node, ()))
+        writer.copy(node)
+        if node in boundaries.reads_after:
+            writer.add_reads_after(node)
+    switches.leave_all(final_modes)
+    outputs = tuple(writer.copies[source] for source in piece.outputs)
+    writer.graph.output(outputs[0] if len(outputs) == 1 and not tuple_return else outputs)
+    return writer.graph
+
+
+def write_stitching(boundaries: Boundaries, output: Node, final_modes: Modes, tuple_return: bool) -> Graph:
+    writer = GraphWriter(boundaries)
+    inputs = [node for node in boundaries.stitching.nodes if node.op == "placeholder"]
+    for node in inputs:
+        writer.copy(node)
+    for node in inputs:
+        writer.add_reads_after(node)
+    for node in boundaries.stitching.nodes:
+        if node.op != "placeholder":
+            writer.copy(node)
+            writer.add_reads_after(node)
+    for piece in boundaries.pieces:
+        name = submodule_name(piece)
+        call = writer.add("call_module", name, tuple(writer.copies[source] for source in piece.inputs), {}, name)
+        for index, source in enumerate(piece.outputs):
+            result = call
+            if len(piece.outputs) > 1 or tuple_return:
+                result = writer.add("call_function", operator.getitem, (call, index), {}, source.name)
+            meta = source.meta
+            result.meta.update((key, meta[key]) for key in VALUE_KEYS if key in meta)
+            writer.copies[source] = result
+    ModeWriter(writer.graph).switch_to(final_modes)
+    writer.copy(output)
+    writer.graph.set_codegen(output.graph._codegen)  # an exported module takes and returns nested structures
+    return writer.graph
+
+
+def submodule_name(piece: Outline) -> str:
+    return f"submod_{piece.number}"
