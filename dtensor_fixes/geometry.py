@@ -183,16 +183,21 @@ def _is_known(condition: Any) -> bool:
 
 
 def _smaller(a: Integer, b: Integer) -> Integer:
-    if isinstance(a, int) and isinstance(b, int):
-        return min(a, b)
+    # A guard where one is possible: before 2.13, tracing cannot rebuild a size that contains Min or Max.
+    if _is_known(a <= b):
+        return a
+    if _is_known(b < a):
+        return b
     from torch import sym_min
 
     return sym_min(a, b)
 
 
 def _larger(a: Integer, b: Integer) -> Integer:
-    if isinstance(a, int) and isinstance(b, int):
-        return max(a, b)
+    if _is_known(a >= b):
+        return a
+    if _is_known(b > a):
+        return b
     from torch import sym_max
 
     return sym_max(a, b)

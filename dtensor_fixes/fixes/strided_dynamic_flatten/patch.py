@@ -24,8 +24,10 @@ def specializing_split_factor(original: Callable[..., Any]) -> Callable[..., Any
         for output_dim in input_to_output_tensor_dims[p.dim]:
             if isinstance(rule := self.rule[output_dim], Flatten):
                 # The dimensions flattened in front of the sharded one multiply to the split factor.
-                leading = slice(rule.input_dims[0].input_dim, p.dim)  # type: ignore[attr-defined]
-                sizes[leading] = map(_specialized_if_backed, sizes[leading])
+                for dim in range(rule.input_dims[0].input_dim, p.dim):  # type: ignore[attr-defined]
+                    # Fixing the global size too makes it a constant in every expression derived from it.
+                    _specialized_if_backed(self.global_input_shape[dim])
+                    sizes[dim] = _specialized_if_backed(sizes[dim])
         return original(self, p, mesh_dim, placements, strided_shard_claimed_dims, sizes, input_to_output_tensor_dims)
 
     return _rewrite_plain_shard

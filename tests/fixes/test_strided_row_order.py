@@ -1,0 +1,91 @@
+"""Uneven FSDP + TP, for all the fixes that put its rows in order. The oracle is what `fully_shard` holds."""
+
+import itertools
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, zeros
+from torch.distributed.tensor._utils import _compute_local_shape_and_global_offset as shape_and_offset
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh, refusal, shared_folder
+from tests.releases import needs_torch
+from tests.strided_oracle import cut_by_chunk, fsdp_over_tp, left_to_right, numbered, strided
+
+
+@pytest.mark.parametrize("rows", [1, 5, 13, 24, 32001, 50257, 151665])
+def test_offsets_follow_tp_then_fsdp(rows):
+    for dp, tp in itertools.product(range(4), range(2)):
+        held = cut_by_chunk(cut_by_chunk(torch.arange(rows), 2, tp), 4, dp)
+        got = shape_and_offset((rows, 3), (2, 4, 2), [1, dp, tp], [Replicate(), strided(0, 2), Shard(0)])
+        assert got == ((len(held), 3), (int(held[0]) if len(held) else rows, 0))
+
+
+def assert_agrees_with_fully_shard(mesh, rows):
+    full = numbered(rows, 2)
+    weight = fsdp_over_tp(full, mesh).weight.detach()
+    held = weight.to_local().clone()
+    assert_same(weight, full, "full_tensor")
+    assert zeros(rows, 2, device_mesh=mesh, placements=weight.placements).to_local().shape == held.shape
+
+    assert_same(distribute_tensor(full, mesh, weight.placements, src_data_rank=None).to_local(), held, "local cut")
+    mine = full.clone() if mesh.get_rank() == 0 else -full
+    assert_same(distribute_tensor(mine, mesh, weight.placements).to_local(), held, "scatter")
+    assert_same(mine, full if mesh.get_rank() == 0 else -full, "the argument")
+
+    whole = distribute_tensor(full, mesh, src_data_rank=None)
+    assert_same(whole.redistribute(placements=weight.placements).to_local(), held, "from Replicate")
+    tp_only = [Replicate()] * (mesh.ndim - 1) + [Shard(0)]
+    assert_same(weight.redistribute(placements=tp_only).to_local(), left_to_right(full, mesh, tp_only), "to TP")
+
+    for broadcast in (False, True):
+        layer = fsdp_over_tp(full * 0, mesh)
+        options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=broadcast)
+        set_model_state_dict(layer, {"weight": full.clone()}, options=options)
+        assert_same(layer.weight.detach().to_local(), held, f"full state dict, {broadcast=}")
+
+    loaded = {"plain": torch.zeros_like(full), "sharded": torch.zeros_like(weight)}
+    dcp.save({"plain": weight, "sharded": full}, checkpoint_id=shared_folder() / str(rows))
+    dcp.load(loaded, checkpoint_id=shared_folder() / str(rows))
+    assert_same(loaded["plain"], full, "saved")
+    assert_same(loaded["sharded"].to_local(), held, "loaded")
+
+
+@isolated(gloo=6)
+def test_fsdp_over_tp():
+    mesh = make_mesh(3, 2, names=("dp", "tp"))
+    for rows in (3, 12, 13):
+        assert_agrees_with_fully_shard(mesh, rows)
+
+
+@isolated(gloo=8)
+def test_hsdp_over_tp():
+    assert_agrees_with_fully_shard(make_mesh(2, 2, 2, names=("replicate", "dp", "tp")), 5)
+
+
+@isolated(gloo=4)
+def test_other_dims_gradients_and_partial_sources():
+    mesh, full = make_mesh(2, 2), numbered(2, 5)
+    dp, tp = mesh.get_coordinate()
+    held = cut_by_chunk(cut_by_chunk(full, 2, tp, dim=1), 2, dp, dim=1)
+    placements = (strided(1, 2), Shard(1))
+
+    x = distribute_tensor(full.clone().requires_grad_(), mesh, [strided(-1, 2), Shard(-1)])
+    assert repr(x.placements) == repr(placements)
+    (x.full_tensor() * full).sum().backward()
+    assert_same(x.grad.to_local(), held, "gradient")
+
+    partial = DTensor.from_local(full, mesh, [Partial(), Partial()])
+    assert_same(partial.redistribute(placements=placements).to_local(), held * 4, "from Partial")
+    with refusal(RuntimeError, match="leaf"):
+        distribute_tensor(full.requires_grad_() * 2, mesh, placements)
+
+
+@needs_torch("2.10", "a view does not keep a _StridedShard apart from a Shard")
+@isolated(gloo=4)
+def test_a_view_keeps_the_order():
+    mesh = make_mesh(2, 2, names=("dp", "tp"))
+    for rows in (5, 6):
+        full = numbered(rows, 4)
+        assert_same(fsdp_over_tp(full, mesh).weight.detach().view(rows, 2, 2), full.view(rows, 2, 2))
