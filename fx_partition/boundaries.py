@@ -35,7 +35,6 @@ class Boundaries:
         self.local_attributes = local_attributes
         self.reads_after: dict[Node | Read, dict[Read, None]] = {}
         self.shapes_taken: dict[Node, Bundle] = {}
-        self._expressions: dict[int, list[Any]] = {}
 
         position = sizes.reshapes.position
         self.outlines = {number: Outline(number) for number in sorted({STITCHING, *piece_of.values()})}
@@ -45,11 +44,12 @@ class Boundaries:
         self.stitching, *self.pieces = self.outlines.values()
         start = 0
         for piece in self.pieces:
-            # Arithmetic that was moved here from an earlier piece stands before that piece's successor.
+            # Arithmetic that was moved here from an earlier piece does not count as the beginning.
             start = piece.start = next((position[n] for n in piece.nodes if position[n] >= start), start)
             for node in piece.nodes:
                 self._supply_operands(node, piece)
             self._supply_symbols(piece)
+        self.stitching.start = len(position)  # all that it takes from the pieces is what the graph returns
         for node in (*self.stitching.nodes, sizes.reshapes.nodes[-1]):
             self._supply_operands(node, self.stitching)
 
@@ -97,7 +97,7 @@ class Boundaries:
         SymInt for the number of tokens.
         """
         symbols, of_inputs = self.sizes.symbols, self.sizes.symbols.of_inputs
-        expressions = {expression for value in piece.inputs.values() for expression in self._expressions_in(value)}
+        expressions = {expression for value in piece.inputs.values() for expression in expressions_in(value)}
         used = {symbol for expression in expressions for symbol in expression.free_symbols}
         passed = {plain_symbol(value): source for source, value in piece.inputs.items()}
 
@@ -116,11 +116,6 @@ class Boundaries:
         takes_symint = any(isinstance(value, torch.SymInt) for value in piece.inputs.values())
         if base is not None and (takes_symint or isinstance(of_inputs[base], Node)) and (first := supply(base)):
             piece.inputs = {first: piece.inputs[first], **piece.inputs}
-
-    def _expressions_in(self, value: Any) -> list[Any]:
-        if id(value) not in self._expressions:
-            self._expressions[id(value)] = expressions_in(value)
-        return self._expressions[id(value)]
 
 
 def check_can_cross(source: Node | Read, value: Any, user: Node) -> None:

@@ -1,4 +1,4 @@
-"""What a node calls, and which value tracing recorded for it."""
+"""Single nodes: what one calls, which value tracing recorded for it, and how to add one quickly."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 # Dynamo records a node's value under the first key, make_fx and export under the second.
 VALUE_KEYS = ("example_value", "val")
@@ -53,6 +53,13 @@ def function_name(function: Any) -> str | None:
 def is_input_check(node: Node) -> bool:
     """Is this the call with which ``ExportedProgram.module()`` checks the shapes of its inputs?"""
     return node.op == "call_module" and node.target == "_guards_fn"
+
+
+def add_node(graph: Graph, op: str, target: Any, args: Any, kwargs: Any, name: str, type_expr: Any = None) -> Node:
+    """``create_node`` without the search of the arguments for raw SymInts, which doubles its cost on recent torch."""
+    node = graph.create_node(op, target, name=name, type_expr=type_expr)
+    node._update_args_kwargs(args, kwargs)
+    return node
 
 
 def layout_of(tensor: torch.Tensor) -> Iterator[tuple[Any, tuple[int, ...], Any]]:

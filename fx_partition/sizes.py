@@ -147,7 +147,8 @@ class Sizes:
 
 def quantity_read(node: Node) -> str | None:
     """Return which of a tensor's quantities the node reads, or None if it is not such a read."""
-    name = node.args[1] if node.target is getattr else called_name(node)
+    is_shape_attribute = node.target is getattr and node.args[1] in ("shape", "ndim")
+    name = node.args[1] if is_shape_attribute else called_name(node)
     if not node.args or not isinstance(node.args[0], Node) or name not in QUANTITIES:
         return None
     subject = recorded_value(node.args[0])

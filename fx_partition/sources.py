@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from fx_partition.nodes import VALUE_KEYS, Symbol, layout_of, plain_symbol, recorded_value
+from fx_partition.nodes import VALUE_KEYS, Symbol, add_node, layout_of, plain_symbol, recorded_value
 from fx_partition.reshapes import Reshapes
 
 
@@ -34,7 +34,7 @@ class Read:
         return {key: self.value for key in VALUE_KEYS if key in self.operand.meta}
 
     def write(self, graph: Graph, operand: Node) -> Node:
-        node = graph.create_node("call_function", self.target, (operand, *self.args), name=self.name)
+        node = add_node(graph, "call_function", self.target, (operand, *self.args), {}, self.name)
         node.meta.update(self.meta)
         return node
 
@@ -52,7 +52,7 @@ class Bundle:
         if hasattr(self.kind, "_fields"):
             return self.kind(*items)
         # A plain tuple is no stand-in for these: x.new(size) allocates, where x.new(tuple) copies the numbers.
-        node = graph.call_function(self.kind, (items,))
+        node = add_node(graph, "call_function", self.kind, (items,), {}, self.kind.__name__.lower())
         values = [recorded_value(item) if isinstance(item, Node) else item for item in items]
         if all(value is not None for value in values):
             keys = {key for item in items if isinstance(item, Node) for key in VALUE_KEYS if key in item.meta}

@@ -10,7 +10,7 @@ from torch.fx import Graph, Node, map_arg
 
 from fx_partition.boundaries import Boundaries, Outline
 from fx_partition.modes import Modes, ModeWriter
-from fx_partition.nodes import VALUE_KEYS, called_name, recorded_value
+from fx_partition.nodes import VALUE_KEYS, add_node, called_name, recorded_value
 from fx_partition.sizes import SHAPE_TAKERS
 from fx_partition.sources import Bundle, Read, Source, unpacked
 
@@ -24,12 +24,12 @@ class GraphWriter:
         self.copies: dict[Node | Read, Node] = {}
 
     def lookup(self, source: Source) -> Any:
+        if (copy := self.copies.get(source)) is not None:
+            return copy
         if isinstance(source, Bundle):
             return source.write(self.graph, [self.lookup(item) for item in source.items])
         if not isinstance(source, (Node, Read)):
             return source
-        if (copy := self.copies.get(source)) is not None:
-            return copy
         if isinstance(source, Read):
             return self.lookup(unpacked(source, source.value))
         if source in self.boundaries.sizes.answers:
@@ -38,20 +38,14 @@ class GraphWriter:
             return self.copy(source)
         return self.lookup(unpacked(source, recorded_value(source)))
 
-    def add(self, op: str, target: Any, args: Any, kwargs: Any, name: str, type_expr: Any = None) -> Node:
-        # From torch 2.13 on, create_node spends longer searching the arguments for raw SymInts than on all the rest.
-        node = self.graph.create_node(op, target, name=name, type_expr=type_expr)
-        node._update_args_kwargs(args, kwargs)
-        return node
-
     def copy(self, node: Node) -> Node:
         if (shape := self.boundaries.shapes_taken.get(node)) is not None:
             target = getattr(torch.ops.aten, SHAPE_TAKERS[str(called_name(node))]).default
             args = (self.lookup(node.args[0]), [self.lookup(item) for item in shape.items])
-            copy = self.add("call_function", target, args, {}, node.name)
+            copy = add_node(self.graph, "call_function", target, args, {}, node.name)
         else:
-            args, kwargs = map_arg(node.args, self.lookup), map_arg(node.kwargs, self.lookup)
-            copy = self.add(node.op, node.target, args, kwargs, node.name, node.type)
+            args, kwargs = map_arg(node.args, self.lookup), node.kwargs and map_arg(node.kwargs, self.lookup)
+            copy = add_node(self.graph, node.op, node.target, args, kwargs, node.name, node.type)
         copy.meta.update(node.meta)
         self.copies[node] = copy
         return copy
@@ -68,8 +62,9 @@ class GraphWriter:
             while name in names:  # the name of a read is made up, so a node may have it too
                 name += "_"
             names.add(name)
-            placeholder = self.copies[source] = self.graph.placeholder(name, getattr(source, "type", None))
-            meta = placeholder.meta
+            annotation = source.type if isinstance(source, Node) else None
+            self.copies[source] = self.graph.create_node("placeholder", name, name=name, type_expr=annotation)
+            meta = self.copies[source].meta
             meta.update(source.meta)
             meta.update((key, value) for key in VALUE_KEYS if key in meta)
             meta.pop("unbacked_bindings", None)  # it is the producer that binds them
@@ -106,11 +101,13 @@ def write_stitching(boundaries: Boundaries, output: Node, final_modes: Modes, tu
             writer.add_reads_after(node)
     for piece in boundaries.pieces:
         name = submodule_name(piece)
-        call = writer.add("call_module", name, tuple(writer.copies[source] for source in piece.inputs), {}, name)
+        call = add_node(
+            writer.graph, "call_module", name, tuple(writer.copies[source] for source in piece.inputs), {}, name
+        )
         for index, source in enumerate(piece.outputs):
             result = call
             if len(piece.outputs) > 1 or tuple_return:
-                result = writer.add("call_function", operator.getitem, (call, index), {}, source.name)
+                result = add_node(writer.graph, "call_function", operator.getitem, (call, index), {}, source.name)
             meta = source.meta
             result.meta.update((key, meta[key]) for key in VALUE_KEYS if key in meta)
             writer.copies[source] = result

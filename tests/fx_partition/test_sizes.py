@@ -162,4 +162,7 @@ def test_hoist_sym_sizes():
     graph.graph.lint()
     torch.testing.assert_close(graph(3, rows(3)), function(rows(3)))
     calls = [node for node in graph.graph.nodes if node.op.startswith("call_")]
-    assert_expected_inline(" ".join(getattr(node.target, "__name__", node.target) for node in calls), """cat sym_size.int cut Size view t_ sym_size.int cut Size reshape Size ones""")
+    assert_expected_inline(
+        " ".join(getattr(node.target, "__name__", node.target) for node in calls),
+        """cat sym_size.int cut Size view t_ sym_size.int cut Size reshape Size ones""",
+    )

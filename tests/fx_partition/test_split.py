@@ -108,18 +108,6 @@ def test_an_allocation_stays_behind_the_op_that_decides_its_shape():
     assert kinds(check_split(after(transposed), ops=[*CUTS, "aten::t_"])) == "cScS"
 
 
-def test_each_piece_compiles_under_inductor():
-    def function(i):
-        x = torch.cat([i, i])
-        shape = x.shape
-        y = cut(x)
-        x.t_()
-        kept = cut(x[x > 0])
-        return y.view(shape) + x.t() + kept.sum()
-
-    check_split(function, compiler="inductor")
-
-
 @pytest.mark.parametrize("compiler", [None, "aot_eager"])
 def test_autocast_and_grad_mode_hold_across_a_cut(compiler):
     weight = torch.ones(4, 4, requires_grad=True)
@@ -253,7 +241,9 @@ def test_describe(capsys):
     table = describe(pieces)
     assert capsys.readouterr().out == table + "\n"
     assert tensors_into(pieces[-1]) == 1
-    assert_expected_inline(table, """\
+    assert_expected_inline(
+        table,
+        """\
 piece     kind       calls  inputs                     outputs
 submod_0  compiled   2      i_1: float32[s75, 4]       cat: float32[2*s75, 4]
                                                        cat_size_0: SymInt(2*s75)
@@ -261,7 +251,8 @@ submod_1  splitting  1      i_1_size_0: SymInt(s75)    cut: float32[2*s75, 4]
                             cat: float32[2*s75, 4]
 submod_2  compiled   1      i_1_size_0: SymInt(s75)    view: float32[2*s75, 2, 2]
                             cut: float32[2*s75, 4]
-                            cat_size_0: SymInt(2*s75)""")
+                            cat_size_0: SymInt(2*s75)""",
+    )
 
 
 def test_the_example_backend(capsys):

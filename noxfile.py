@@ -1,0 +1,95 @@
+"""The release matrix. `nox` runs the test suite on every supported torch; `nox --list` shows the rest."""
+
+from pathlib import Path
+
+import nox
+
+# The newest patch release of each minor release. Earlier patch releases are only fingerprinted.
+TORCH_RELEASES = ["2.9.1", "2.10.0", "2.11.0", "2.12.1", "2.13.0", "2.14.1", "2.15.0", "2.16.0"]
+VLLM_RELEASES = ["0.17.1", "0.35.0"]
+NEWEST_TORCH = TORCH_RELEASES[-1]
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["tests"]
+
+
+def install(session: nox.Session, *requirements: str) -> None:
+    # Inductor imports setuptools, which torch before 2.11 does not declare on every Python.
+    session.install("-e", ".[test]", "setuptools", *requirements)
+
+
+def pytest(session: nox.Session, *arguments: str) -> None:
+    # uv installs no bytecode. Were none written either, each of the suite's many processes would compile torch.
+    session.run("pytest", *(session.posargs or arguments), env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session
+@nox.parametrize("torch", TORCH_RELEASES, ids=TORCH_RELEASES)
+def tests(session: nox.Session, torch: str) -> None:
+    """The test suite on one torch release."""
+    install(session, f"torch=={torch}", *(["structured-data-models==0.2.1"] if torch == "2.14.1" else []))
+    pytest(session)
+
+
+@nox.session
+@nox.parametrize("python,torch", [("3.10", "2.12.1"), ("3.14", NEWEST_TORCH)], ids=["oldest", "newest"])
+def pythons(session: nox.Session, torch: str) -> None:
+    """The test suite on the oldest and the newest Python, where the fingerprints must be the same."""
+    install(session, f"torch=={torch}")
+    pytest(session)
+
+
+@nox.session
+@nox.parametrize("version", VLLM_RELEASES, ids=VLLM_RELEASES)
+def vllm(session: nox.Session, version: str) -> None:
+    """Piecewise compilation through real vLLM. Each environment takes about 9 GB."""
+    install(session, f"vllm=={version}")
+    pytest(session, "tests/integration", "tests/test_reproducers.py", "-k", "vllm or transformers")
+
+
+@nox.session
+def torchtitan(session: nox.Session) -> None:
+    """Training under torchtitan's own Trainer, stock and patched."""
+    install(session, f"torch=={NEWEST_TORCH}", "torchtitan==0.4.0", "tokenizers<0.23")
+    pytest(session, "tests/integration", "-k", "torchtitan")
+
+
+@nox.session(reuse_venv=False)
+@nox.parametrize("source", ["wheel", "sdist", "git"], ids=["wheel", "sdist", "git"])
+def installed(session: nox.Session, source: str) -> None:
+    """`check`, outside the checkout and with only the run-time dependencies."""
+    folder = Path(session.create_tmp()).resolve()
+    if source == "git":
+        package = f"dtensor-fixes @ git+{Path.cwd().as_uri()}"
+    else:
+        session.run("uv", "build", "--quiet", "--out-dir", str(folder), external=True)
+        package = str(max(folder.glob("*.whl" if source == "wheel" else "*.tar.gz")))
+    session.install(package, f"torch=={NEWEST_TORCH}")
+    session.chdir(folder)
+    session.run("dtensor-fixes", "check", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session(reuse_venv=False)
+def upgrade(session: nox.Session) -> None:
+    """Fingerprints a new release and reports on each fix: `nox -s upgrade -- torch==2.17.0`."""
+    if len(session.posargs) != 1 or "==" not in session.posargs[0]:
+        session.error("name one release, as in `nox -s upgrade -- torch==2.17.0`")
+    install(session, session.posargs[0])
+    library = session.posargs[0].partition("==")[0]
+    script = "python", "scripts/fingerprints.py"
+    # The release before it is needed only for its source, to show upstream's diff.
+    previous = str(session.run(*script, "--previous", session.posargs[0], silent=True)).strip()
+    folder = session.create_tmp()
+    session.install("--no-deps", "--target", folder, f"{library}=={previous}")
+    arguments = "--library", library, "--from", session.virtualenv.location, folder
+    session.run(*script, *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, mypy on the source."""
+    session.install("ruff==0.17.8", "mypy==2.5.0", "nox")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")

@@ -1,0 +1,127 @@
+"""One rank of the job. It runs the scenarios that its arguments name, and rank 0 writes results.json."""
+
+import importlib
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+
+from scripts.titan.cpu import import_torchtitan_for_cpu
+
+SEQUENCE_LENGTH = 16
+# Tensor parallelism halves it into odd parts, which FSDP cannot halve again.
+UNEVEN_VOCABULARY = 502
+
+
+def make_config(model: str, dp: int, tp: int, steps: int = 2) -> Any:
+    from torchtitan.config import ParallelismConfig
+
+    degrees = {
+        "data_parallel_shard_degree": dp,
+        "tensor_parallel_degree": tp,
+        "expert_parallel_degree": 2 if model == "deepseek_v3" else 1,
+    }
+    recipe = getattr(importlib.import_module(f"torchtitan_recipes.tests.models.{model}"), f"{model}_debugmodel")
+    config = recipe(seq_len=SEQUENCE_LENGTH, attn_backend="flex", parallelism=ParallelismConfig(**degrees))
+    config.model.layers, config.model.local_compile_regions = config.model.layers[:2], []
+    config.training.num_tokens_per_microbatch_per_dp_rank = 2 * SEQUENCE_LENGTH
+    config.training.steps, config.training.disable_cuda_graphs = steps, True
+    config.metrics.log_freq, config.debug.seed = 1, 0
+    return config
+
+
+def build(config: Any, after_step: Callable[[int, float], object]) -> Any:
+    _clear_sharding_prop_cache()  # It would hand back an earlier trainer's equal mesh, which FSDP refuses.
+    trainer = config.build()
+    trainer.metrics_processor.log = lambda step, loss, *args, **kwargs: after_step(step, float(loss))
+    for layer in trainer.engine.model_parts[0].modules():
+        if hasattr(layer, "set_force_sum_reduction_for_comms"):
+            layer.set_force_sum_reduction_for_comms(True)  # gloo cannot scale while it reduces.
+    return trainer
+
+
+def losses(model: str) -> list[float]:
+    found: list[float] = []
+    build(make_config(model, dp=2, tp=2), lambda step, loss: found.append(loss)).train()
+    return found
+
+
+def resume() -> dict[str, Any]:
+    """Trains on dp 4 and resumes on dp 2 x tp 2. Names the parameters that then differ from those saved."""
+    from torchtitan.components.checkpointer.dcp import CheckpointManager
+
+    def uneven_trainer(dp: int, tp: int, steps: int) -> Any:
+        config = make_config("llama3", dp, tp, steps)
+        config.model.vocab_size = config.loss.loss_fn.global_vocab_size = UNEVEN_VOCABULARY
+        config.model.tok_embeddings.num_embeddings = config.model.lm_head.out_features = UNEVEN_VOCABULARY
+        config.checkpointer = CheckpointManager.Config(last_save_model_only=False, exclude_from_loading=["dataloader"])
+        return build(config, lambda step, loss: steps_run.append(step))
+
+    def parameters(trainer: Any) -> dict[str, torch.Tensor]:
+        return {name: value.detach().full_tensor() for name, value in trainer.engine.model_parts[0].named_parameters()}
+
+    steps_run: list[int] = []
+    first = uneven_trainer(dp=4, tp=1, steps=2)
+    first.train()
+    second = uneven_trainer(dp=2, tp=2, steps=2)
+    second.train()  # This loads the checkpoint and finds no step left.
+    saved, loaded = parameters(first), parameters(second)
+    uneven_trainer(dp=2, tp=2, steps=3).train()
+    return {"wrong": [name for name in saved if not torch.equal(saved[name], loaded[name])], "steps": steps_run}
+
+
+def step_seconds(blocks: int = 24, block_length: int = 6) -> dict[str, list[float]]:
+    """Alternates stock and patched within one training run. A block's first step refills the caches, so is left out."""
+    import dtensor_fixes
+
+    seconds: dict[str, list[float]] = {"stock": [], "patched": []}
+    started = 0.0
+
+    def after_step(step: int, loss: float) -> None:
+        nonlocal started
+        block, position = divmod(step - 1, block_length)
+        if position:
+            seconds["stock" if block % 2 else "patched"].append(time.perf_counter() - started)
+        if position == block_length - 1:
+            (dtensor_fixes.apply if block % 2 else dtensor_fixes.revert)()
+        started = time.perf_counter()
+
+    build(make_config("llama3", dp=2, tp=2, steps=blocks * block_length), after_step).train()
+    return seconds
+
+
+def applied_fixes() -> list[str]:
+    """Imports the package if nothing has yet, which is then after torchtitan."""
+    import dtensor_fixes
+
+    dtensor_fixes.verify_ranks()
+    return [status.id for status in dtensor_fixes.status() if status.state == "applied"]
+
+
+SCENARIOS: dict[str, Callable[[], object]] = {
+    "llama3": lambda: losses("llama3"),
+    "deepseek_v3": lambda: losses("deepseek_v3"),
+    "resume": resume,
+    "step_seconds": step_seconds,
+    "applied_fixes": applied_fixes,
+}
+
+
+def main() -> None:
+    import_torchtitan_for_cpu()
+    dist.init_process_group("gloo")
+    results = {"started_patched": "dtensor_fixes" in sys.modules} | {name: SCENARIOS[name]() for name in sys.argv[1:]}
+    if dist.get_rank() == 0:
+        Path("results.json").write_text(json.dumps(results))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

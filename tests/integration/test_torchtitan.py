@@ -1,0 +1,40 @@
+import importlib.util
+
+import pytest
+
+from scripts.titan.launch import launch
+
+pytestmark = pytest.mark.skipif(importlib.util.find_spec("torchtitan") is None, reason="torchtitan is not installed")
+
+
+@pytest.fixture(scope="module")
+def stock(tmp_path_factory):
+    results = launch(tmp_path_factory.mktemp("stock"), "llama3", "deepseek_v3", "resume", patched=False)
+    assert not results["started_patched"]
+    return results
+
+
+@pytest.fixture(scope="module")
+def patched(tmp_path_factory):
+    results = launch(
+        tmp_path_factory.mktemp("patched"), "llama3", "deepseek_v3", "resume", "applied_fixes", patched=True
+    )
+    assert results["started_patched"] and "strided-row-order" in results["applied_fixes"]
+    return results
+
+
+@pytest.mark.parametrize("model", ["llama3", "deepseek_v3"])
+def test_losses_are_stocks_bit_for_bit(stock, patched, model):
+    assert len(stock[model]) == 2 and all(0 < loss < 20 for loss in stock[model])
+    assert patched[model] == stock[model]
+
+
+def test_importing_after_torchtitan_gives_the_same(stock, patched, tmp_path):
+    late = launch(tmp_path, "applied_fixes", "llama3", patched=False)
+    assert not late["started_patched"] and "strided-row-order" in late["applied_fixes"]
+    assert late["llama3"] == stock["llama3"]
+
+
+def test_only_patched_resumes_exactly_on_a_mesh_that_does_not_divide_the_vocabulary(stock, patched):
+    assert stock["resume"]["wrong"] == ["tok_embeddings.weight", "lm_head.weight"]
+    assert patched["resume"] == {"wrong": [], "steps": [1, 2, 3]}

@@ -1,0 +1,154 @@
+import ast
+import importlib
+import pickle
+import sys
+
+import pytest
+import torch
+
+import dtensor_fixes
+from dtensor_fixes._process import CATALOG
+from dtensor_fixes.patching.record import module_of
+from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
+from tests.programs import REPOSITORY, run, run_code
+
+TORCH_FIXES = [fix for fix in CATALOG if fix.library == "torch"]
+TARGETS = sorted({patch.target for fix in TORCH_FIXES for patch in fix.patches_for(torch.__version__)})
+
+# What each part of the project may import from the others.
+FIX_CODE = {"fixes", "geometry", "offset_mode", "fx_partition", "meta_overrides"}
+MAY_IMPORT = {
+    "fx_partition": set(),
+    "meta_overrides": set(),
+    "geometry": set(),
+    "offset_mode": set(),
+    "patching": set(),
+    "reproducers": set(),
+    "export": {"patching"},
+    "fixes": {"patching", *FIX_CODE},
+    "_process": {"patching"},
+    "ranks": {"_process", "patching"},
+    "vllm_plugin": {"dtensor_fixes"},
+    "dtensor_fixes": {"_process", "offset_mode", "patching", "ranks"},
+    "cli": {"dtensor_fixes", "_process", "export", "patching", "reproducers"},
+    "__main__": {"cli"},
+}
+
+
+def part_of(module):
+    package, _, rest = module.removesuffix(".__init__").partition(".")
+    return rest.partition(".")[0] if package == "dtensor_fixes" and rest else package
+
+
+def states():
+    return {status.id: status.state for status in dtensor_fixes.status()}
+
+
+def live_functions():
+    found = {}
+    for target in TARGETS:
+        *classes, name = target.partition(":")[2].split(".")
+        owner = importlib.import_module(module_of(target))
+        found[target] = vars(getattr(owner, classes[0]) if classes else owner)[name]
+    return found
+
+
+def test_imports_run_one_way():
+    packages = ["dtensor_fixes", "fx_partition", "meta_overrides"]
+    for path in [path for package in packages for path in (REPOSITORY / package).rglob("*.py")]:
+        part = part_of(".".join(path.relative_to(REPOSITORY).with_suffix("").parts))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path} has a relative import"
+                modules = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+                imported = {part_of(module) for module in modules if module.partition(".")[0] in packages}
+                assert imported <= {part, *MAY_IMPORT[part]}, f"{path} imports {modules}"
+
+
+def test_the_mechanism_names_no_fix():
+    for path in (REPOSITORY / "dtensor_fixes/patching").glob("*.py"):
+        assert not [fix.id for fix in CATALOG if fix.id in path.read_text() or fix.name in path.read_text()], path
+
+
+def test_importing_is_silent_and_leaves_torch_alone():
+    result = run_code("""
+        import sys, dtensor_fixes
+        assert {status.state for status in dtensor_fixes.status()} == {"pending"}
+        assert not {"torch", "logging", "dataclasses", "ast"} & sys.modules.keys()
+    """)
+    assert result.stdout == result.stderr == ""
+
+
+def test_the_plain_libraries_patch_nothing_and_a_late_import_rebinds_aliases():
+    run_code("""
+        import sys, fx_partition, meta_overrides
+        from torch.distributed.tensor import distribute_tensor as renamed
+        assert "dtensor_fixes" not in sys.modules and not hasattr(renamed, "__wrapped__")
+        stock = renamed
+        import dtensor_fixes, torch
+        assert renamed is torch.distributed.tensor.distribute_tensor and renamed is not stock
+        dtensor_fixes.revert()
+        assert renamed is stock is torch.distributed.tensor.distribute_tensor
+    """)
+
+
+def test_the_fingerprints_of_this_release_come_out_the_same_on_this_python():
+    run("scripts/fingerprints.py", "--check", "--from", torch.__path__[0] + "/..", cwd=REPOSITORY)
+
+
+@isolated()
+def test_each_fix_is_applied_exactly_where_its_record_says():
+    live_functions()
+    for fix in TORCH_FIXES:
+        assert states()[fix.id] == ("applied" if fix.affected.include(torch.__version__) else "not-needed"), fix.id
+
+
+@isolated()
+def test_revert_restores_torchs_own_functions_and_apply_is_idempotent():
+    patched = live_functions()
+    dtensor_fixes.revert()
+    stock = live_functions()
+    assert set(states().values()) == {"disabled"}
+    assert all(stock[target] is not patched[target] for target in TARGETS)
+    dtensor_fixes.apply()
+    dtensor_fixes.apply()
+    leftovers = set(map(id, stock.values()))
+    for name, module in list(sys.modules.items()):
+        assert not name.startswith("torch.") or leftovers.isdisjoint(map(id, vars(module).values())), name
+    dtensor_fixes.revert()
+    assert all(function is stock[target] for target, function in live_functions().items())
+
+
+@isolated()
+def test_disabled_restores_what_was_in_force_even_after_an_error():
+    dtensor_fixes.revert("mixed-partials")
+    before = states()
+    with pytest.raises(KeyError), dtensor_fixes.disabled():
+        with dtensor_fixes.disabled("Copy_Overlap"):
+            pass
+        assert set(states().values()) == {"disabled"}
+        raise KeyError
+    assert states() == before
+
+
+def test_a_misspelt_id_changes_nothing():
+    before = states()
+    with pytest.raises(ValueError, match="did you mean 'mixed-partials'"):
+        dtensor_fixes.revert("copy-overlap", "mixed-partial")
+    assert states() == before
+
+
+@isolated(fake=2)
+def test_patched_functions_pickle_and_work_across_a_graph_break():
+    from torch.distributed.tensor import DTensor, Shard, distribute_tensor
+
+    assert pickle.loads(pickle.dumps(distribute_tensor)) is distribute_tensor
+    mesh, local = make_mesh(2), torch.randn(2, 3)
+
+    def function(tensor):
+        doubled = DTensor.from_local(tensor, mesh, [Shard(0)], run_check=False) * 2
+        torch._dynamo.graph_break()
+        ones = torch.distributed.tensor.ones(4, 3, device_mesh=mesh, placements=[Shard(0)])
+        return (doubled + ones).to_local()
+
+    assert_same(compiled(function, fullgraph=False)(local), local * 2 + 1)

@@ -1,0 +1,32 @@
+"""Each reproducer fails on stock exactly where its record says so, and passes patched."""
+
+import functools
+import json
+
+import pytest
+
+from dtensor_fixes._process import CATALOG
+from dtensor_fixes.patching.recognition import installed_version
+from tests.programs import run_command
+
+
+@functools.cache
+def check(library):
+    ids = [fix.id for fix in CATALOG if fix.library == library]
+    result = run_command("check", "--json", "--timeout", "600", *ids, status=None)
+    report = json.loads(result.stdout)
+    assert result.returncode == (not report["ok"])
+    return {row["id"]: row for row in report["fixes"]}
+
+
+@pytest.mark.parametrize("fix", CATALOG, ids=lambda fix: fix.id)
+def test_stock_fails_where_recorded_and_patched_passes(fix):
+    version = installed_version(fix.library)
+    if version is None:
+        pytest.skip(f"{fix.library} is not installed")
+    row = check(fix.library)[fix.id]
+    outcomes = row["stock"]["outcome"], row["patched"]["outcome"]
+    if fix.affected.include(version):
+        assert outcomes == ("failed", "passed"), row
+    else:
+        assert outcomes in [("passed", "passed"), ("skipped", "skipped")], row
