@@ -1,0 +1,18 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="negative-dims",
+    symptom="cumsum, stack and index_select of a sharded tensor give wrong values for a negative dim",
+    cause=(
+        "The strategies for cumsum and index_select compare a negative dim with the sharded one as it is. That for "
+        "stack counts it from the end of the input rather than of the result."
+    ),
+    change="These ops are planned with the equivalent non-negative dim.",
+    affected=Releases("2.9", "2.11"),
+    patches=(
+        Decorate(
+            "torch.distributed.tensor._sharding_prop:ShardingPropagator.propagate_op_sharding_non_cached",
+            by="count_dims_from_the_front",
+        ),
+    ),
+)

@@ -1,0 +1,16 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="negative-norm-partial",
+    symptom="A negative number stacked with a pending norm, or a norm times a negative number, loses its sign",
+    cause=(
+        "A norm partial is reduced by raising its terms to the norm's order, adding them and taking the root. Ops "
+        "that scale one, or convert a replicated value to one, can make the terms negative."
+    ),
+    change="Both powers keep the sign of their argument. Norms are unchanged, and no collective is added.",
+    affected=Releases("2.9"),
+    patches=(
+        Decorate("torch.distributed.tensor._ops._math_ops:_NormPartial._pre_reduce_transform", by="keep_sign"),
+        Decorate("torch.distributed.tensor._ops._math_ops:_NormPartial._post_reduce_transform", by="keep_sign"),
+    ),
+)

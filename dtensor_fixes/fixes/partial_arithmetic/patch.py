@@ -1,0 +1,33 @@
+from dtensor_fixes.fixes._partials import pending_reduction
+from dtensor_fixes.fixes._plan_review import Plan, Propagate, replanning
+
+# Reducing copies of one value gives that value.
+_IDEMPOTENT_REDUCTIONS = ("avg", "max", "min")
+
+
+def reduce_before_arithmetic(propagate: Propagate) -> Propagate:
+    return replanning(propagate, _misapplies_to_terms)
+
+
+def _misapplies_to_terms(plan: Plan, mesh_dim: int) -> bool:
+    """Whether the op would run on each rank's term although it does not distribute over the reduction."""
+    given = [pending_reduction(spec.placements[mesh_dim]) for spec in plan.given]
+    used = [pending_reduction(spec.placements[mesh_dim]) for spec in plan.used]
+    if any(before and after and before != after for before, after in zip(given, used)):
+        return True  # the terms of one reduction are not those of another
+
+    reduction = pending_reduction(plan.outputs[0].placements[mesh_dim])
+    if reduction is None:
+        return plan.name in ("index", "index_select") and used[0] is not None  # sharded indices hide the reduction
+    if plan.name in ("add", "sub"):
+        # An operand that is not split into terms, such as a number, would count once for each rank.
+        return reduction not in _IDEMPOTENT_REDUCTIONS and used != ["sum", "sum"]
+    if plan.name == "copy":
+        return reduction not in _IDEMPOTENT_REDUCTIONS and used[1:] == [None]
+    if plan.name == "div":
+        return any(used[1:])
+    if plan.name in ("maximum", "minimum"):
+        return reduction not in ("max", "min")
+    if plan.name == "threshold":
+        return plan.argument(2) > plan.argument(1)  # then it is not monotonic
+    return plan.name in ("new_ones", "new_full") and reduction not in _IDEMPOTENT_REDUCTIONS

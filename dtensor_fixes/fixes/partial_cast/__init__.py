@@ -1,0 +1,23 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="partial-cast",
+    symptom="Casting a pending reduction to an integer or bool casts each rank's term instead of the total",
+    cause=(
+        "Casts keep a Partial placement whatever the dtypes. From 2.12 aten._to_copy checks them, but aten.to.dtype, "
+        "which inference mode dispatches, does not; nor do copy_, view(dtype), sum(dtype=...) and type promotion."
+    ),
+    change=(
+        "Any op that would carry a pending reduction into a dtype with which it does not commute reduces first. "
+        "Casts between floating dtypes still need no collective."
+    ),
+    affected=Releases("2.9"),
+    reports=("pytorch/pytorch#172696",),
+    patches=(
+        Decorate(
+            "torch.distributed.tensor._sharding_prop:ShardingPropagator.propagate_op_sharding_non_cached",
+            by="reduce_before_cast",
+        ),
+    ),
+    requires=("integer-partial", "partial-in-place"),
+)

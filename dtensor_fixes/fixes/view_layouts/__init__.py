@@ -1,0 +1,21 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="view-layouts",
+    symptom="Reshaping a tensor with a strided shard, or a dimension that is sharded twice, misplaces elements",
+    cause=(
+        "View strategies check divisibility for one mesh dimension at a time, and carry a split factor over to a "
+        "flattened dimension as it is. The result's placements then describe other elements than the ranks hold."
+    ),
+    change=(
+        "Where a rank's first element or element count would differ across the reshape, the input is gathered over "
+        "that mesh dimension first."
+    ),
+    affected=Releases("2.9"),
+    patches=(
+        Decorate(
+            "torch.distributed.tensor._sharding_prop:ShardingPropagator.propagate_op_sharding_non_cached",
+            by="reshape_same_elements",
+        ),
+    ),
+)

@@ -1,0 +1,12 @@
+import torch
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
+
+
+@isolated(gloo=2)
+def reproduce() -> None:
+    mesh, whole, loss = make_mesh(2), torch.randn(6), torch.tensor(-2.0)
+    norm = distribute_tensor(whole, mesh, [Shard(0)]).norm()
+    both = torch.stack([norm, distribute_tensor(loss, mesh, [Replicate()])])
+    assert_same(both, torch.stack([whole.norm(), loss]), "a norm beside a negative number")

@@ -1,0 +1,109 @@
+"""Compare random DTensor programs with the same programs on plain tensors.
+
+python -m scripts.sweep run stock.jsonl --stock
+python -m scripts.sweep run patched.jsonl
+python -m scripts.sweep compare stock.jsonl patched.jsonl
+python -m scripts.sweep run confirmed.jsonl --stock --backend gloo --wrong-in stock.jsonl
+"""
+
+import argparse
+import importlib.util
+import os
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from scripts.sweep import journal
+
+
+def run(options: argparse.Namespace) -> int:
+    """Run the programs that the results file lacks. Exit status 1 if any result in it is silently wrong."""
+    os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME=os.environ.get("GLOO_SOCKET_IFNAME", "lo"))
+    warnings.simplefilter("ignore")
+    if not options.stock:
+        importlib.import_module("dtensor_fixes")
+    import torch
+
+    from scripts.sweep.draw import draw_program
+    from scripts.sweep.shrink import shrink
+    from scripts.sweep.workers import Workers
+
+    has_local_tensors = importlib.util.find_spec("torch.distributed._local_tensor") is not None
+    backend = options.backend or ("local" if has_local_tensors else "gloo")
+    if backend == "local" and not has_local_tensors:
+        raise ValueError(f"torch {torch.__version__} has no LocalTensorMode. Use --backend gloo.")
+    seed, numbers = options.seed, list(range(options.programs))
+    if options.wrong_in:
+        earlier, findings = journal.read(options.wrong_in)
+        seed, numbers = earlier["seed"], _numbers_with("wrong", findings)
+    settings = {"torch": torch.__version__, "stock": options.stock, "backend": backend, "seed": seed}
+    records = journal.resume(options.results, settings)
+
+    with Workers(backend) as workers:
+        for number in (number for number in numbers if number not in records):
+            program = draw_program(seed, number)
+            outcome = workers.run(program)
+            if outcome.verdict == "wrong" and options.shrink:
+                program = shrink(program, lambda simpler: workers.run(simpler).verdict == "wrong")
+                print(f"# program {number}: {workers.run(program).detail}\n{program}\n", flush=True)
+            records[number] = {"number": number, **outcome._asdict(), "program": str(program)}
+            journal.append(options.results, records[number])
+    print(_counts(records))
+    return int(bool(_numbers_with("wrong", records)))
+
+
+def compare(options: argparse.Namespace) -> int:
+    """List the programs that are right stock but not patched. Exit status 1 if there are any."""
+    (stock_settings, stock), (patched_settings, patched) = journal.read(options.stock), journal.read(options.patched)
+    if {**patched_settings, "stock": True} != stock_settings or patched_settings["stock"]:
+        raise ValueError(f"Expected one sweep, stock and then patched, but got {stock_settings}, {patched_settings}.")
+    shared = [number for number in _numbers_with("right", stock) if number in patched]
+    regressions = [patched[number] for number in shared if patched[number]["verdict"] in ("wrong", "error")]
+    for record in regressions:
+        print(f"# program {record['number']}: {record['verdict']}, {record['detail']}\n{record['program']}\n")
+    print(f"stock:   {_counts(stock)}\npatched: {_counts(patched)}\nregressions: {len(regressions)}")
+    return int(bool(regressions))
+
+
+def _numbers_with(verdict: str, records: dict[int, journal.Record]) -> list[int]:
+    return [number for number, record in records.items() if record["verdict"] == verdict]
+
+
+def _counts(records: dict[int, journal.Record]) -> str:
+    counts = Counter(record["verdict"] for record in records.values())
+    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ("right", "wrong", "error", "skipped"))
+    return f"{len(records)} programs: {verdicts}"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "python -m scripts.sweep", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+
+    command = commands.add_parser("run", help=run.__doc__)
+    command.set_defaults(command=run)
+    command.add_argument("results", type=Path, help="a JSON-lines file; an unfinished one is resumed")
+    command.add_argument("--stock", action="store_true", help="do not import dtensor_fixes")
+    command.add_argument("--programs", type=int, default=5000, help="how many (default: %(default)s)")
+    command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--backend", choices=("local", "gloo"), help="default: local, where torch has LocalTensorMode")
+    command.add_argument("--wrong-in", type=Path, metavar="RESULTS", help="run only the wrong programs of another run")
+    command.add_argument("--no-shrink", dest="shrink", action="store_false", help="record wrong programs as drawn")
+
+    command = commands.add_parser("compare", help=compare.__doc__)
+    command.set_defaults(command=compare)
+    command.add_argument("stock", type=Path)
+    command.add_argument("patched", type=Path)
+
+    options = parser.parse_args(arguments)
+    try:
+        return options.command(options)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

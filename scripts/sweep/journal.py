@@ -1,0 +1,33 @@
+"""A run's results: a file of JSON lines, one for the run's settings and then one for each program."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def read(path: Path) -> tuple[Record, dict[int, Record]]:
+    """The settings and the records by program number. A last line that a crash cut short does not count."""
+    *lines, _unfinished = path.read_text().split("\n")
+    if not lines:
+        raise ValueError(f"{path} holds no sweep results.")
+    settings, *records = map(json.loads, lines)
+    return settings, {record["number"]: record for record in records}
+
+
+def resume(path: Path, settings: Record) -> dict[int, Record]:
+    """Makes `path` ready for more records of a run with these settings, and returns those that it has."""
+    if not path.exists() or not path.stat().st_size:
+        append(path, settings)
+    found, records = read(path)
+    if found != settings:
+        raise ValueError(f"{path} holds a run with {found}, not {settings}. Name another file, or delete this one.")
+    with path.open("rb+") as file:
+        file.truncate(file.read().rindex(b"\n") + 1)
+    return records
+
+
+def append(path: Path, record: Record) -> None:
+    with path.open("a") as file:
+        file.write(json.dumps(record) + "\n")
