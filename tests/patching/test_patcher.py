@@ -37,7 +37,7 @@ def test_a_fix_waits_for_its_target_even_after_a_mere_find_spec(toy):
 def test_revert_restores_the_very_same_objects(toy):
     toy.run("""
         import toy.maths, toy.user
-        holders = lambda: [dict(vars(toy.maths)), dict(vars(toy.maths.Ruler)), dict(vars(toy.user)), dict(toy.maths.TABLE)]
+        holders = lambda: list(map(dict, [vars(toy.maths), vars(toy.maths.Ruler), vars(toy.user), toy.maths.TABLE]))
         before = holders()
         start()
         assert holders() != before
@@ -45,6 +45,16 @@ def test_revert_restores_the_very_same_objects(toy):
         patcher.revert(catalog)
         patcher.revert(catalog)
         assert holders() == before
+    """)
+
+
+def test_a_function_that_was_saved_rather_than_imported_stays_as_it_is(toy):
+    toy.run("""
+        from toy.maths import Ruler, double, double as renamed
+        import toy.maths
+        saved, half = toy.maths.double, Ruler.half
+        start()
+        assert (double(5), renamed(5), saved(5), half(12)) == (-10, -10, 7, 4)
     """)
 
 

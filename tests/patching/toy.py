@@ -37,7 +37,7 @@ FIXES = {
                     Decorate("toy.maths:Ruler.half", by="halving"), Replace("toy.maths:Ruler.unit", by="unit"))""",
         """
         import os
-        from toy.maths import TABLE
+        import sys
 
         def double(x):
             return x * 2
@@ -51,7 +51,7 @@ FIXES = {
             return cls.__name__.lower()
 
         def tables():
-            return [TABLE]
+            return [sys.modules["toy.maths"].TABLE]
         """,
     ),
     "negate": (
