@@ -24,6 +24,7 @@ __all__ = [
     "first_index",
     "shard_runs",
     "shard_size",
+    "size_and_first_index",
     "split_into_groups",
 ]
 
@@ -60,21 +61,23 @@ class Groups(NamedTuple):
 def shard_size(size: Integer, cuts: Sequence[Cut]) -> Integer:
     """How many of `size` indices are left after `cuts`, each applied to the result of the one before."""
     for cut in cuts:
-        groups = split_into_groups(size, cut.factor)
-        size = groups.full * chunk_of(groups.length, cut).length + chunk_of(groups.rest, cut).length
+        if _is_plain(cut):
+            size = chunk_of(size, cut).length
+        else:
+            groups = split_into_groups(size, cut.factor)
+            size = groups.full * chunk_of(groups.length, cut).length + chunk_of(groups.rest, cut).length
     return size
 
 
 def first_index(size: Integer, cuts: Sequence[Cut], *, if_empty: Integer) -> Integer:
     """The first index left after `cuts`, or `if_empty` when none is."""
-    sizes = [size]
-    for cut in cuts:
-        sizes.append(shard_size(sizes[-1], [cut]))
-    remaining = sizes.pop()
-    index = 0
-    for size_before, cut in zip(reversed(sizes), reversed(cuts), strict=True):
-        index = _index_before_cut(index, size_before, cut)
-    return _if_positive(remaining, index, if_empty)
+    return size_and_first_index(size, cuts, if_empty=if_empty)[1]
+
+
+def size_and_first_index(size: Integer, cuts: Sequence[Cut], *, if_empty: Integer) -> tuple[Integer, Integer]:
+    """`shard_size` and `first_index` in one pass."""
+    length, index = _size_and_first_index(size, cuts)
+    return length, _if_positive(length, index, if_empty)
 
 
 def shard_runs(size: int, cuts: Sequence[Cut]) -> list[Run]:
@@ -131,12 +134,26 @@ def chunk_of(size: Integer, cut: Cut) -> Run:
     return Run(_smaller(size, start), _larger(0, _smaller(size, start + length) - start))
 
 
+def _is_plain(cut: Cut) -> bool:
+    return isinstance(cut.factor, int) and cut.factor == 1
+
+
+def _size_and_first_index(size: Integer, cuts: Sequence[Cut]) -> tuple[Integer, Integer]:
+    if not cuts:
+        return size, 0
+    cut, later = cuts[0], cuts[1:]
+    if _is_plain(cut):
+        chunk = chunk_of(size, cut)
+        length, index = _size_and_first_index(chunk.length, later)
+        return length, chunk.start + index
+    length, index = _size_and_first_index(shard_size(size, [cut]), later)
+    return length, _index_before_cut(index, size, cut)
+
+
 def _index_before_cut(index: Integer, size: Integer, cut: Cut) -> Integer:
     """Where the shard's element `index` was among the `size` elements that were cut."""
     groups = split_into_groups(size, cut.factor)
     chunk = chunk_of(groups.length, cut)
-    if isinstance(cut.factor, int) and cut.factor == 1:
-        return chunk.start + index
     length = _larger(chunk.length, 1)
     in_full_group = index // length * groups.length + chunk.start + index % length
     # A rank can get nothing from the full groups and still a part of the shorter last one.

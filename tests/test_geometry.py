@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from dtensor_fixes.geometry import Cut, Run, cut_order, first_index, shard_runs, shard_size
+from dtensor_fixes.geometry import Cut, Run, cut_order, shard_runs, shard_size, size_and_first_index
 from tests.strided_oracle import cut_by_chunk
 
 
@@ -27,7 +27,7 @@ def indices_by_chunk(size, cuts):
 def assert_matches_chunk(size, cuts):
     want, runs = indices_by_chunk(size, cuts), shard_runs(size, cuts)
     assert shard_size(size, cuts) == len(want)
-    assert first_index(size, cuts, if_empty=-1) == (want[0] if want else -1)
+    assert size_and_first_index(size, cuts, if_empty=-1) == (len(want), want[0] if want else -1)
     assert [index for start, length in runs for index in range(start, start + length)] == want
     assert all(run.length > 0 for run in runs)
     assert all(before.start + before.length < after.start for before, after in itertools.pairwise(runs))
@@ -48,8 +48,7 @@ def test_every_small_cut_matches_chunk():
 def test_sizes_too_large_to_enumerate():
     cuts = [Cut(8, 7), Cut(64, 63)]
     share = 10**18 // 512
-    assert shard_size(10**18, cuts) == share
-    assert first_index(10**18, cuts, if_empty=-1) == 10**18 - share
+    assert size_and_first_index(10**18, cuts, if_empty=-1) == (share, 10**18 - share)
     assert shard_runs(10**18, cuts) == [Run(10**18 - share, share)]
 
 
@@ -77,7 +76,7 @@ def test_an_unbacked_size_gives_one_formula_for_every_value(cuts):
     shape_env = ShapeEnv()
     size = shape_env.create_unbacked_symint()
     torch._check(size >= 0)
-    length, first = shard_size(size, cuts), first_index(size, cuts, if_empty=-1)
+    length, first = size_and_first_index(size, cuts, if_empty=-1)
     assert shape_env.pending_fresh_unbacked_symbols == [size.node.expr]
     for number in (0, 1, 5, 9, 16, 23):
         want = indices_by_chunk(number, cuts)
@@ -89,7 +88,7 @@ def test_a_backed_size_is_right_wherever_its_guards_hold(hint):
     shape_env, cuts = ShapeEnv(), [Cut(4, 1, 2)]
     symbol = shape_env.create_symbol(hint, torch._dynamo.source.ConstantSource("size"), DimDynamic.DYNAMIC)
     size = shape_env.create_symintnode(symbol, hint=hint)
-    length, first = shard_size(size, cuts), first_index(size, cuts, if_empty=-1)
+    length, first = size_and_first_index(size, cuts, if_empty=-1)
     covered = [n for n in range(2, 50) if all(guard.expr.subs(symbol, n) for guard in shape_env.guards)]
     assert len(covered) > 1
     for number in covered:

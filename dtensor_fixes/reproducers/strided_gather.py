@@ -9,7 +9,7 @@ from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, compil
 
 @isolated(gloo=2)
 def reproduce() -> None:
-    if torch.__version__ < "2.12":
+    if torch.__version__ < "2.11":
         raise NotApplicable("interleaved shards cannot be redistributed")
     mesh = make_mesh(2)
     gather = compiled(lambda x: x.full_tensor(), dynamic=True)

@@ -9,7 +9,7 @@ from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolat
 
 @isolated(gloo=4)
 def reproduce() -> None:
-    if torch.__version__ < "2.12":
+    if torch.__version__ < "2.11":
         raise NotApplicable("interleaved shards cannot be redistributed")
     mesh, full, strided = make_mesh(2, 2), torch.arange(24), _StridedShard(0, split_factor=3)
     x = distribute_tensor(full, mesh, [Shard(0), strided], src_data_rank=None)

@@ -1,7 +1,6 @@
 """The graph that takes one rank's strided shard does not grow with the split factor."""
 
 import torch
-from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -10,16 +9,13 @@ from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolat
 
 @isolated(fake=4, rank=1)
 def reproduce() -> None:
-    if torch.__version__ < "2.12":
-        raise NotApplicable("interleaved shards cannot be redistributed")
+    if not hasattr(_StridedShard, "_replicate_to_strided_shard"):
+        raise NotApplicable("nothing can be redistributed to an interleaved shard")
     mesh, full = make_mesh(4), torch.arange(64.0)
 
     def count_nodes(factor: int) -> int:
-        def take_shard(tensor: torch.Tensor) -> torch.Tensor:
-            whole = DTensor.from_local(tensor, mesh, [Replicate()])
-            return whole.redistribute(placements=[_StridedShard(0, split_factor=factor)]).to_local()
-
-        traced = make_fx(take_shard)(full)
+        strided = _StridedShard(0, split_factor=factor)
+        traced = make_fx(lambda tensor: strided._replicate_to_strided_shard(tensor, mesh, 0, 1))(full)
         assert_same(traced(full), torch.cat([group.chunk(4)[1] for group in full.chunk(factor)]))
         return len(traced.graph.nodes)
 

@@ -6,6 +6,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.metadata import MetadataIndex
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import dtensor_fixes
@@ -65,14 +66,18 @@ def test_resharding_and_exchange_with_stock_torch():
 
 @isolated(gloo=2)
 def test_async_save_writes_the_values_at_the_time_of_the_call():
-    full = numbered(13, 7)
-    weight = interleaved(full, make_mesh(2), [strided(1, 3)])
-    saving = dcp.async_save({"w": weight}, checkpoint_id=shared_folder() / "async")
-    weight.to_local().zero_()
-    saving.result()
-    loaded = torch.zeros_like(full)
-    dcp.load({"w": loaded}, checkpoint_id=shared_folder() / "async")
-    assert_same(loaded, full)
+    mesh, full = make_mesh(2), numbered(13, 7)
+    by_id, by_writer = shared_folder() / "id", shared_folder() / "writer"
+    # A storage writer that is passed in stages the state dict in its own way.
+    destinations = {by_id: {"checkpoint_id": by_id}, by_writer: {"storage_writer": dcp.FileSystemWriter(by_writer)}}
+    for folder, destination in destinations.items():
+        weight = interleaved(full, mesh, [strided(1, 3)])
+        saving = dcp.async_save({"w": weight}, **destination)
+        weight.to_local().zero_()
+        saving.result()
+        loaded = torch.zeros_like(full)
+        dcp.load({"w": loaded}, checkpoint_id=folder)
+        assert_same(loaded, full, folder.name)
 
 
 @isolated(gloo=4)
@@ -100,3 +105,23 @@ def test_safetensors_would_drop_chunks_and_is_refused():
     writer = dcp.FileSystemWriter(shared_folder(), serialization_format=SerializationFormat.SAFETENSORS)
     with pytest.raises(dcp.CheckpointException, match="2 separate chunks of 'w'"):
         dcp.save({"w": weight}, storage_writer=writer, no_dist=True)
+
+
+def fused_under_fsdp(full, mesh, fsdp_dim):
+    layer = torch.nn.Linear(full.size(1), full.size(0), bias=False)
+    layer.weight = torch.nn.Parameter(interleaved(full, mesh["tp"], [strided(0, 3)]))
+    return fully_shard(layer, mesh=mesh["dp"], shard_placement_fn=lambda _: Shard(fsdp_dim)).state_dict()
+
+
+@isolated(gloo=4)
+def test_fsdp_over_a_fused_weight_must_cut_another_dimension():
+    mesh, full = make_mesh(2, 2, names=("dp", "tp")), numbered(12, 4)
+    with pytest.warns(UserWarning, match="shard_placement_fn"):
+        state = fused_under_fsdp(full, mesh, fsdp_dim=0)
+    with pytest.raises(dcp.CheckpointException, match="shard_placement_fn"):
+        dcp.save(state, checkpoint_id=shared_folder() / "refused")
+
+    loaded = torch.zeros_like(full)
+    dcp.save(fused_under_fsdp(full, mesh, fsdp_dim=1), checkpoint_id=shared_folder() / "columns")
+    dcp.load({"weight": loaded}, checkpoint_id=shared_folder() / "columns")
+    assert_same(loaded, full)

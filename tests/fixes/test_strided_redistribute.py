@@ -9,7 +9,7 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.releases import needs_torch
 from tests.strided_oracle import chunks_of, cut_by_chunk, interleaved, left_to_right, numbered, strided
 
-pytestmark = needs_torch("2.12", "interleaved shards cannot be redistributed")
+pytestmark = needs_torch("2.11", "interleaved shards cannot be redistributed")
 
 
 def test_selected_shards_match_chunk_and_are_copies():

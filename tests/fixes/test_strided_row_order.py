@@ -1,6 +1,8 @@
 """Uneven FSDP + TP, for all the fixes that put its rows in order. The oracle is what `fully_shard` holds."""
 
 import itertools
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, zeros
 from torch.distributed.tensor._utils import _compute_local_shape_and_global_offset as shape_and_offset
 
+import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh, refusal, shared_folder
 from tests.releases import needs_torch
 from tests.strided_oracle import cut_by_chunk, fsdp_over_tp, left_to_right, numbered, strided
@@ -32,7 +35,8 @@ def assert_agrees_with_fully_shard(mesh, rows):
     assert_same(distribute_tensor(full, mesh, weight.placements, src_data_rank=None).to_local(), held, "local cut")
     mine = full.clone() if mesh.get_rank() == 0 else -full
     assert_same(distribute_tensor(mine, mesh, weight.placements).to_local(), held, "scatter")
-    assert_same(mine, full if mesh.get_rank() == 0 else -full, "the argument")
+    if mesh.ndim == 2:  # a replicated mesh dimension broadcasts into the argument, on stock too
+        assert_same(mine, full if mesh.get_rank() == 0 else -full, "the argument")
 
     whole = distribute_tensor(full, mesh, src_data_rank=None)
     assert_same(whole.redistribute(placements=weight.placements).to_local(), held, "from Replicate")
@@ -52,23 +56,24 @@ def assert_agrees_with_fully_shard(mesh, rows):
     assert_same(loaded["sharded"].to_local(), held, "loaded")
 
 
+# On a 2 x 2 mesh, cutting from left to right happens to give the same rows for every size.
 @isolated(gloo=6)
 def test_fsdp_over_tp():
     mesh = make_mesh(3, 2, names=("dp", "tp"))
-    for rows in (3, 12, 13):
+    for rows in (3, 7, 12, 13):
         assert_agrees_with_fully_shard(mesh, rows)
 
 
-@isolated(gloo=8)
+@isolated(gloo=12)
 def test_hsdp_over_tp():
-    assert_agrees_with_fully_shard(make_mesh(2, 2, 2, names=("replicate", "dp", "tp")), 5)
+    assert_agrees_with_fully_shard(make_mesh(2, 3, 2, names=("replicate", "dp", "tp")), 7)
 
 
-@isolated(gloo=4)
+@isolated(gloo=6)
 def test_other_dims_gradients_and_partial_sources():
-    mesh, full = make_mesh(2, 2), numbered(2, 5)
+    mesh, full = make_mesh(3, 2), numbered(2, 7)
     dp, tp = mesh.get_coordinate()
-    held = cut_by_chunk(cut_by_chunk(full, 2, tp, dim=1), 2, dp, dim=1)
+    held = cut_by_chunk(cut_by_chunk(full, 2, tp, dim=1), 3, dp, dim=1)
     placements = (strided(1, 2), Shard(1))
 
     x = distribute_tensor(full.clone().requires_grad_(), mesh, [strided(-1, 2), Shard(-1)])
@@ -77,15 +82,32 @@ def test_other_dims_gradients_and_partial_sources():
     assert_same(x.grad.to_local(), held, "gradient")
 
     partial = DTensor.from_local(full, mesh, [Partial(), Partial()])
-    assert_same(partial.redistribute(placements=placements).to_local(), held * 4, "from Partial")
+    assert_same(partial.redistribute(placements=placements).to_local(), held * 6, "from Partial")
     with refusal(RuntimeError, match="leaf"):
         distribute_tensor(full.requires_grad_() * 2, mesh, placements)
 
 
 @needs_torch("2.10", "a view does not keep a _StridedShard apart from a Shard")
-@isolated(gloo=4)
+@isolated(gloo=6)
 def test_a_view_keeps_the_order():
-    mesh = make_mesh(2, 2, names=("dp", "tp"))
-    for rows in (5, 6):
+    mesh = make_mesh(3, 2, names=("dp", "tp"))
+    for rows in (7, 13):
         full = numbered(rows, 4)
         assert_same(fsdp_over_tp(full, mesh).weight.detach().view(rows, 2, 2), full.view(rows, 2, 2))
+
+
+@needs_torch("2.10", "the documented function describes later releases")
+def test_the_documented_check_names_the_ranks_that_stock_gets_wrong():
+    page = (Path(__file__).parents[2] / "docs" / "strided-shards.md").read_text()
+    documented = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], documented)
+
+    def boxes(rows):
+        return {at: shape_and_offset((rows,), (4, 2), list(at), [strided(0, 2), Shard(0)]) for at in coordinates}
+
+    coordinates, sizes = list(itertools.product(range(4), range(2))), (9, 17, 24, 32001)
+    with dtensor_fixes.disabled():
+        stock = {rows: boxes(rows) for rows in sizes}
+    for rows in sizes:
+        wrong = [at for at, box in boxes(rows).items() if box != stock[rows][at]]
+        assert documented["misplaced_ranks"](rows, dp=4, tp=2) == wrong

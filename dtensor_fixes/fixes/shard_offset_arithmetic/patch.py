@@ -4,7 +4,7 @@ from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
 from dtensor_fixes.fixes._strided_layout import split_factor_of
-from dtensor_fixes.geometry import Cut, Integer, first_index, shard_size
+from dtensor_fixes.geometry import Cut, Integer, shard_size, size_and_first_index
 
 
 def compute_shape_and_offset(
@@ -38,4 +38,4 @@ def compute_shape_and_offset(
 
 @maybe_run_for_local_tensor
 def _extent_of_shard(size: Integer, cuts: list[Cut], skip_offset: bool) -> tuple[Integer, Integer]:
-    return shard_size(size, cuts), 0 if skip_offset else first_index(size, cuts, if_empty=size)
+    return (shard_size(size, cuts), 0) if skip_offset else size_and_first_index(size, cuts, if_empty=size)

@@ -25,4 +25,5 @@ FIX = Fix(
         ),
     ),
     witnesses=("torch.distributed.tensor.placement_types:_StridedShard._split_tensor",),
+    requires=("fsdp-over-interleaved",),
 )

@@ -6,7 +6,7 @@ import torch
 from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.tensor.placement_types import Placement, _StridedShard
 
-from dtensor_fixes.geometry import Cut, Integer, first_index, shard_runs, shard_size
+from dtensor_fixes.geometry import Cut, Integer, shard_runs, shard_size, size_and_first_index
 from dtensor_fixes.offset_mode import OffsetMode
 
 
@@ -74,7 +74,7 @@ def _size_and_offsets(
     if mode is OffsetMode.NONE:
         return shard_size(size, cuts), None
     if mode is OffsetMode.FIRST:
-        return shard_size(size, cuts), first_index(size, cuts, if_empty=-1)
+        return size_and_first_index(size, cuts, if_empty=-1)
     runs = shard_runs(_known_int(size), [Cut(*map(_known_int, cuts[0]))])
     offsets = [index for start, length in runs for index in range(start, start + length)]
     return len(offsets), offsets

@@ -11,7 +11,7 @@ FIX = Fix(
         "An even shard is a view and one copy, and an uneven one an index_select. The number of graph nodes depends "
         "on neither the factor nor the mesh."
     ),
-    affected=Releases("2.12"),
+    affected=Releases("2.11"),
     patches=(
         Replace(
             "torch.distributed.tensor.placement_types:_StridedShard._select_split_tensor", by="select_strided_shard"
