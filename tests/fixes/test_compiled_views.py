@@ -6,13 +6,15 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh, refusal
 from tests.releases import TORCH, needs_torch
 
+pytestmark = pytest.mark.usefixtures("warm_compiler")
+
 
 def views(x):
     return (
         x.view(x.size(0), -1),
         x.transpose(0, 2),
         x[:, :, 1:],
-        x[:, :, 1].unsqueeze(0),
+        torch.atleast_3d(x[:, :, 1]),
         torch.permute(x, (2, 0, 1)).mT,
         x.unsqueeze(3).expand(-1, -1, -1, 2),
         *x.contiguous().split(2, dim=2),
@@ -31,21 +33,32 @@ def assert_same_with_gradient(function, call, x, full):
     assert_same(x.grad, full.grad, "gradient")
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
 @isolated(gloo=2)
-def test_views_alias_the_input_and_pass_gradients(dynamic):
+def test_views_alias_the_input_and_pass_gradients():
+    full = torch.randn(6, 5, 4)
+    x = distribute_tensor(full.clone(), make_mesh(2), [Shard(0)]).requires_grad_()
+    call = compiled(views)
+    assert_same_with_gradient(views, call, x, full)
+    got = call(x)
+    with torch.no_grad():
+        x.mul_(2)
+        for ours, eager, want in zip(got, views(x), views(full * 2)):
+            assert ours.placements == eager.placements
+            assert_same(ours.detach(), want, "a view after a write to the input")
+
+
+@isolated(fake=2)
+def test_dynamic_sizes():
+    def halves(x):
+        return x.view(x.size(0), 2, x.size(1) // 2)
+
     mesh, counter = make_mesh(2), CompileCounterWithBackend("aot_eager")
-    call = compiled(views, backend=counter, dynamic=dynamic)
-    for rows in (6, 10) if dynamic else (6,):
-        full = torch.randn(rows, 5, 4)
-        x = distribute_tensor(full.clone(), mesh, [Shard(0)]).requires_grad_()
-        assert_same_with_gradient(views, call, x, full)
-        got = call(x)
-        with torch.no_grad():
-            x.mul_(2)
-            for ours, eager, want in zip(got, views(x), views(full * 2)):
-                assert ours.placements == eager.placements
-                assert_same(ours.detach(), want, "a view after a write to the input")
+    call = compiled(halves, backend=counter, dynamic=True)
+    for shape in (3, 4), (5, 8):
+        x = DTensor.from_local(torch.randn(shape), mesh, [Shard(0)])
+        view = call(x)
+        assert view._base is x
+        assert_same(view.to_local(), halves(x.to_local()))
     assert counter.frame_count == 1 or TORCH < (2, 10)  # 2.9 compiles again for every shape of a DTensor
 
 

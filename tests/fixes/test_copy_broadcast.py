@@ -1,6 +1,9 @@
+import pytest
 import torch
 
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, refusal
+
+pytestmark = pytest.mark.usefixtures("warm_compiler")
 
 
 @isolated()

@@ -8,7 +8,7 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, m
 from tests.fixes.collectives import with_collectives
 from tests.releases import needs_torch
 
-pytestmark = needs_torch("2.11", "collectives are never merged")
+pytestmark = [needs_torch("2.11", "collectives are never merged"), pytest.mark.usefixtures("warm_compiler")]
 
 R, P, S = Replicate(), Partial(), Shard(0)
 
@@ -25,6 +25,10 @@ def from_every_rank(value):
     values = [None] * dist.get_world_size()
     dist.all_gather_object(values, value)
     return values
+
+
+def chunks(tensor, count):
+    return [*tensor.chunk(count), *[tensor[:0]] * count][:count]
 
 
 def spread(full, mesh, placements):
@@ -56,12 +60,12 @@ def compare_with_stock(mesh, source, target, lengths):
     return wrong
 
 
-@pytest.mark.parametrize(("shape", "wrong_on_stock"), [((2, 2), [2, 5, 6, 9, 10]), ((3, 2), [2, 3, 7, 8, 9, 10])])
+@pytest.mark.parametrize(("shape", "wrong_on_stock"), [((2, 2), [2, 9]), ((3, 2), [2, 7, 9])])
 def test_gather_and_reduce_scatter(shape, wrong_on_stock):
     @isolated(gloo=shape[0] * shape[1])
     def run():
         mesh = flattened_mesh(*shape)
-        assert compare_with_stock(mesh, [S, S], [R, R], range(1, 13)) == wrong_on_stock
+        assert compare_with_stock(mesh, [S, S], [R, R], [1, 2, 7, 9, 11, 12]) == wrong_on_stock
         assert compare_with_stock(mesh, [P, P], [S, S], [9, 12]) == []
         assert compare_with_stock(mesh, [P, P], [R, R], [9]) == []
 
@@ -90,6 +94,16 @@ def test_compiled_with_gradients():
     y.backward(distribute_tensor(upstream, mesh, [R, R]))
     assert_same(y, full)
     assert_same(x.grad, upstream)
+
+
+@isolated(fake=6)
+def test_a_gather_merges_exactly_when_both_cuts_agree():
+    mesh = flattened_mesh(3, 2)
+    for length in range(1, 26):
+        rows = torch.ones(length)
+        nested = [len(inner) for outer in chunks(rows, 3) for inner in chunks(outer, 2)]
+        _, collectives = with_collectives(spread(rows, mesh, [S, S]).full_tensor)
+        assert sum(collectives.values()) == (1 if nested == [len(each) for each in chunks(rows, 6)] else 2), length
 
 
 @isolated(fake=4)

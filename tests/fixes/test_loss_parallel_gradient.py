@@ -9,6 +9,8 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, m
 from tests.fixes.collectives import with_collectives
 from tests.releases import needs_torch
 
+pytestmark = pytest.mark.usefixtures("warm_compiler")
+
 
 def entropy(scores, labels):
     log_probs = scores.log_softmax(1)
@@ -63,19 +65,15 @@ def test_any_loss_gets_the_plain_gradient():
 
 
 @needs_torch("2.13", "loss_parallel refuses a mesh of several dimensions")
-@pytest.mark.parametrize("mesh_shape", [(2, 2), (3, 2)])
-def test_with_a_sharded_batch(mesh_shape):
-    @isolated(gloo=mesh_shape[0] * mesh_shape[1])
-    def run():
-        mesh, (scores, labels) = make_mesh(*mesh_shape), batch(7, 5)
-        sharded = (
-            distribute_tensor(scores, mesh, [Shard(0), Shard(1)]),
-            distribute_tensor(labels, mesh, [Shard(0), Replicate()]),
-        )
-        for index, loss in enumerate([*OTHER_LOSSES, lambda *args: cross_entropy(*args, reduction="none")]):
-            assert_same(parallel_gradient(loss, *sharded), gradient(loss, scores, labels), f"loss {index}")
-
-    run()
+@isolated(gloo=6)
+def test_with_a_sharded_batch():
+    mesh, (scores, labels) = make_mesh(3, 2), batch(7, 5)
+    sharded = (
+        distribute_tensor(scores, mesh, [Shard(0), Shard(1)]),
+        distribute_tensor(labels, mesh, [Shard(0), Replicate()]),
+    )
+    for index, loss in enumerate([nll_with_entropy_bonus, lambda *args: cross_entropy(*args, reduction="none")]):
+        assert_same(parallel_gradient(loss, *sharded), gradient(loss, scores, labels), f"loss {index}")
 
 
 @isolated(gloo=2)

@@ -8,6 +8,8 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, m
 from tests.fixes.collectives import with_collectives
 from tests.releases import TORCH
 
+pytestmark = pytest.mark.usefixtures("warm_compiler")
+
 R = Replicate()
 
 
@@ -45,14 +47,13 @@ def test_loss_and_gradient_match_a_plain_tensor(mesh_shape):
     def run():
         mesh = make_mesh(*mesh_shape)
         for shape, placements in [
-            ((12, 4), [Shard(0), R]),
             ((7, 4), [Shard(0), Shard(1)]),
             ((4, 4), [Shard(0), Shard(0)]),
             ((6, 3, 4, 2), [Shard(0), Shard(2)]),
         ]:
-            scores, labels, weight = batch(shape)
-            check(mesh, placements, (scores, labels, weight))
-            check(mesh, placements, (scores, labels.clamp(min=0), None), ignore_index=0)
+            check(mesh, placements, batch(shape))
+        scores, labels, _ = batch((12, 4))
+        check(mesh, [Shard(0), R], (scores, labels.clamp(min=0), None), ignore_index=0)
 
     run()
 

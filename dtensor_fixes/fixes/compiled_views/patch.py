@@ -16,6 +16,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+VIEW_LIBRARIES = ("torch", "einops", "_operator", "builtins")
+
 
 def with_views_replayed(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(compile_graph)
@@ -141,7 +143,7 @@ def _spell_out_shapes(node: Node) -> None:
 
     with graph.inserting_before(node):
         if node.target in ("expand_as", "reshape_as", "view_as"):
-            tensor, other = *node.args, *node.kwargs.values()
+            tensor, other = [*node.args, *node.kwargs.values()]
             shape = graph.call_method("size", (other,))
             shape.meta["example_value"] = _example(other).shape
             node.target, node.args, node.kwargs = node.target.removesuffix("_as"), (tensor, shape), {}
@@ -163,35 +165,29 @@ def _is_same_tensor(node: Node) -> bool:
 
 
 def _is_view(node: Node) -> bool:
-    if not node.all_input_nodes:
+    if not node.all_input_nodes or not _is_library_call(node):
         return False
     value, source = _example(node), _example(node.all_input_nodes[0])
     if node.target is operator.getitem and isinstance(source, (tuple, list)):
         return _is_view(node.all_input_nodes[0])
-    if node.target not in (operator.getitem, getattr) and not any(op.is_view for op in _aten_overloads(node)):
-        return False
-    # Indexing, reshape and to may copy.
     results = value if isinstance(value, (tuple, list)) else [value]
     return isinstance(source, torch.Tensor) and all(
         isinstance(result, torch.Tensor) and torch._C._is_alias_of(result, source) for result in results
     )
 
 
+def _is_library_call(node: Node) -> bool:
+    """A user's own function may do more than take a view, so it is not moved."""
+    package = (getattr(node.target, "__module__", None) or "").partition(".")[0]
+    return node.op == "call_method" or (node.op == "call_function" and package in VIEW_LIBRARIES)
+
+
 def _changes_metadata(node: Node) -> bool:
-    return node.target == "requires_grad_" or any(torch.Tag.inplace_view in op.tags for op in _aten_overloads(node))
-
-
-def _aten_overloads(node: Node) -> list[torch._ops.OpOverload]:
-    """The operators that a call of a tensor method or of a torch function may stand for."""
-    target: Any = node.target
-    if isinstance(target, torch._ops.OpOverload):
-        return [target]
-    if node.op == "call_function" and (getattr(target, "__module__", None) or "").partition(".")[0] == "torch":
-        target = target.__name__
-    elif node.op != "call_method":
-        return []
-    packet = getattr(torch.ops.aten, target, None)
-    return [getattr(packet, name) for name in packet.overloads()] if packet is not None else []
+    """True of `t_()`, `unsqueeze_()` and the like."""
+    name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+    packet = getattr(torch.ops.aten, name, None) if name.endswith("_") and not name.endswith("__") else None
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet is not None else []
+    return name == "requires_grad_" or any(torch.Tag.inplace_view in overload.tags for overload in overloads)
 
 
 def _example(node: Node) -> Any:

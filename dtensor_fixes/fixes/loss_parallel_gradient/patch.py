@@ -13,7 +13,6 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
-
 # Autograd nodes that keep a gradient's values and their order. cross_entropy reshapes, and autocast casts.
 RESHAPES_AND_CASTS = ("CloneBackward", "SqueezeBackward", "ToCopyBackward", "UnsqueezeBackward", "ViewBackward")
 
