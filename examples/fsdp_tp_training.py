@@ -1,6 +1,6 @@
 """Trains with FSDP2 + TP on a vocabulary that the mesh does not divide, and checks the checkpoint's rows.
 
-    torchrun --standalone --nproc-per-node 4 examples/fsdp_tp_training.py CHECKPOINT_FOLDER
+    torchrun --standalone --nproc-per-node 6 examples/fsdp_tp_training.py CHECKPOINT_FOLDER
 
 Without the fixes (DTENSOR_FIXES_DISABLE=all), torch 2.10 and later fail the last check.
 """
@@ -17,13 +17,13 @@ from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_modul
 
 import dtensor_fixes
 
-VOCABULARY, WIDTH = 502, 16
+VOCABULARY, WIDTH = 505, 16
 
 
 def main(checkpoint: str) -> None:
     dist.init_process_group("gloo")
     dtensor_fixes.verify_ranks()
-    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    mesh = init_device_mesh("cpu", (3, 2), mesh_dim_names=("dp", "tp"))
 
     torch.manual_seed(0)
     head = torch.nn.Linear(WIDTH, VOCABULARY, bias=False)

@@ -35,6 +35,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_training_example_under_torchrun(tmp_path):
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "4"]
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "6"]
     job = ["-m", "dtensor_fixes", "run", REPOSITORY / "examples/fsdp_tp_training.py", tmp_path]
     assert "every row in its place" in run(*torchrun, *job, GLOO_SOCKET_IFNAME="lo").stdout

@@ -1,1 +1,1 @@
-"""torchtitan 0.4.0's own Trainer on four gloo ranks of a CPU, for the integration test and the benchmark."""
+"""torchtitan 0.4.0's own Trainer on gloo ranks of a CPU, for the integration test and the benchmark."""

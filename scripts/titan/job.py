@@ -15,8 +15,8 @@ from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from scripts.titan.cpu import import_torchtitan_for_cpu
 
 SEQUENCE_LENGTH = 16
-# Tensor parallelism halves it into odd parts, which FSDP cannot halve again.
-UNEVEN_VOCABULARY = 502
+# On dp 3 x tp 2, the order of the two cuts decides which rank holds a row. On 2 x 2 it never does.
+UNEVEN_VOCABULARY = 505
 
 
 def make_config(model: str, dp: int, tp: int, steps: int = 2) -> Any:
@@ -53,7 +53,7 @@ def losses(model: str) -> list[float]:
 
 
 def resume() -> dict[str, Any]:
-    """Trains on dp 4 and resumes on dp 2 x tp 2. Names the parameters that then differ from those saved."""
+    """Trains on dp 6 and resumes on dp 3 x tp 2. Names the parameters that then differ from those saved."""
     from torchtitan.components.checkpointer.dcp import CheckpointManager
 
     def uneven_trainer(dp: int, tp: int, steps: int) -> Any:
@@ -67,12 +67,12 @@ def resume() -> dict[str, Any]:
         return {name: value.detach().full_tensor() for name, value in trainer.engine.model_parts[0].named_parameters()}
 
     steps_run: list[int] = []
-    first = uneven_trainer(dp=4, tp=1, steps=2)
+    first = uneven_trainer(dp=6, tp=1, steps=2)
     first.train()
-    second = uneven_trainer(dp=2, tp=2, steps=2)
+    second = uneven_trainer(dp=3, tp=2, steps=2)
     second.train()  # This loads the checkpoint and finds no step left.
     saved, loaded = parameters(first), parameters(second)
-    uneven_trainer(dp=2, tp=2, steps=3).train()
+    uneven_trainer(dp=3, tp=2, steps=3).train()
     return {"wrong": [name for name in saved if not torch.equal(saved[name], loaded[name])], "steps": steps_run}
 
 

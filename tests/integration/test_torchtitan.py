@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(importlib.util.find_spec("torchtitan") is None, 
 
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory):
-    results = launch(tmp_path_factory.mktemp("stock"), "llama3", "deepseek_v3", "resume", patched=False)
+    results = launch(tmp_path_factory.mktemp("stock"), "llama3", "deepseek_v3", patched=False)
     assert not results["started_patched"]
     return results
 
@@ -17,7 +17,7 @@ def stock(tmp_path_factory):
 @pytest.fixture(scope="module")
 def patched(tmp_path_factory):
     results = launch(
-        tmp_path_factory.mktemp("patched"), "llama3", "deepseek_v3", "resume", "applied_fixes", patched=True
+        tmp_path_factory.mktemp("patched"), "llama3", "deepseek_v3", "applied_fixes", patched=True
     )
     assert results["started_patched"] and "strided-row-order" in results["applied_fixes"]
     return results
@@ -29,12 +29,13 @@ def test_losses_are_stocks_bit_for_bit(stock, patched, model):
     assert patched[model] == stock[model]
 
 
-def test_importing_after_torchtitan_gives_the_same(stock, patched, tmp_path):
+def test_importing_after_torchtitan_gives_the_same(stock, tmp_path):
     late = launch(tmp_path, "applied_fixes", "llama3", patched=False)
     assert not late["started_patched"] and "strided-row-order" in late["applied_fixes"]
     assert late["llama3"] == stock["llama3"]
 
 
-def test_only_patched_resumes_exactly_on_a_mesh_that_does_not_divide_the_vocabulary(stock, patched):
-    assert stock["resume"]["wrong"] == ["tok_embeddings.weight", "lm_head.weight"]
-    assert patched["resume"] == {"wrong": [], "steps": [1, 2, 3]}
+def test_only_patched_resumes_exactly_on_a_mesh_that_does_not_divide_the_vocabulary(tmp_path):
+    stock = launch(tmp_path / "stock", "resume", patched=False, ranks=6)["resume"]
+    assert stock["wrong"] == ["tok_embeddings.weight", "lm_head.weight"]
+    assert launch(tmp_path / "patched", "resume", patched=True, ranks=6)["resume"] == {"wrong": [], "steps": [1, 2, 3]}
