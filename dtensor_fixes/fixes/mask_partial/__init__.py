@@ -2,7 +2,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 
 FIX = Fix(
     id="mask-partial",
-    symptom="An embedding or gather from a row-sharded table returns other rows, or spoils the op that follows it",
+    symptom="A lookup in a table whose rows are sharded twice fails or returns other rows, as do ops on its result",
     cause=(
         "The lookup leaves a masked partial, whose mask assumes that one mesh dimension cuts the table into plain "
         "chunks and is applied only when the result is reduced. Strategies offer it for tables that are cut twice, "
@@ -12,6 +12,7 @@ FIX = Fix(
         "A table is gathered until one plain cut of its rows remains. A masked partial stays pending only through "
         "copies, casts and scaling."
     ),
+    error="MaskBuffer has been materialized with conflicting data",
     affected=Releases("2.9"),
     patches=(
         Decorate(

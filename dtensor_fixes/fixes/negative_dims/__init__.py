@@ -4,15 +4,16 @@ FIX = Fix(
     id="negative-dims",
     symptom="cumsum, stack and index_select of a sharded tensor give wrong values for a negative dim",
     cause=(
-        "The strategies for cumsum and index_select compare a negative dim with the sharded one as it is. That for "
+        "The strategies for scans and index_select compare a negative dim with the sharded one as it is. That for "
         "stack counts it from the end of the input rather than of the result."
     ),
     change="These ops are planned with the equivalent non-negative dim.",
-    affected=Releases("2.9", "2.11"),
+    affected=Releases("2.9", "2.13"),
     patches=(
         Decorate(
             "torch.distributed.tensor._sharding_prop:ShardingPropagator.propagate_op_sharding_non_cached",
             by="count_dims_from_the_front",
         ),
     ),
+    witnesses=("torch.distributed.tensor._ops._math_ops:common_reduction_strategy",),
 )

@@ -2,7 +2,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 
 FIX = Fix(
     id="view-layouts",
-    symptom="Reshaping a tensor with a strided shard, or a dimension that is sharded twice, misplaces elements",
+    symptom="Reshaping a strided or twice-sharded dimension misplaces elements or fails",
     cause=(
         "View strategies check divisibility for one mesh dimension at a time, and carry a split factor over to a "
         "flattened dimension as it is. The result's placements then describe other elements than the ranks hold."
@@ -11,6 +11,7 @@ FIX = Fix(
         "Where a rank's first element or element count would differ across the reshape, the input is gathered over "
         "that mesh dimension first."
     ),
+    error="is invalid for input of size",
     affected=Releases("2.9"),
     patches=(
         Decorate(
