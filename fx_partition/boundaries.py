@@ -103,7 +103,7 @@ class Boundaries:
 
         def supply(symbol: Symbol) -> Node | Read | None:
             source = passed.get(symbol) or symbols.get(symbol)
-            source = self.sizes.answers.get(source, source)  # type: ignore[arg-type]
+            source = self.sizes.answers.get(source, source)
             if source is None or self.piece_of[anchor_of(source)] >= piece.number:
                 return None
             self._supply(source, piece, piece.nodes[0])

@@ -108,7 +108,7 @@ class Sizes:
             whole, index = self.answers.get(subject), node.args[1]
             if not isinstance(whole, Bundle) or len(node.all_input_nodes) > 1:
                 return None
-            return Bundle(whole.kind, whole.items[index]) if isinstance(index, slice) else whole.items[index]  # type: ignore[call-overload]
+            return Bundle(whole.kind, whole.items[index]) if isinstance(index, slice) else whole.items[index]
         quantity = quantity_read(node)
         if quantity is None or len(node.all_input_nodes) > 1:
             return None
@@ -136,7 +136,7 @@ class Sizes:
             # make_fx gives input sizes that happen to be equal one symbol, and nothing checks that they stay equal.
             unchecked = isinstance(known, Read) and symbol in self.symbols.of_inputs
             if known is not None and not unchecked and self._precedes(anchor_of(known), reader):
-                return self.answers.get(known, known)  # type: ignore[arg-type]
+                return self.answers.get(known, known)
         anchor, operand = self.reshapes.last_set(tensor, before=reader)
         packet = getattr(torch.ops.aten, f"sym_{quantity}")
         return Read(packet.int if args else packet.default, operand, args, anchor, value)

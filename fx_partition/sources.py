@@ -43,7 +43,7 @@ class Read:
 class Bundle:
     """A ``torch.Size``, tuple or list, to be put together wherever it is used."""
 
-    kind: type
+    kind: type[Any]
     items: tuple[Source, ...]
 
     def write(self, graph: Graph, items: list[Any]) -> Any:

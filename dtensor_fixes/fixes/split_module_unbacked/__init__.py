@@ -7,9 +7,9 @@ FIX = Fix(
     symptom="split_module reports a cycle that does not exist when the graph is cut after a boolean mask or nonzero",
     error="cycle exists between partitions!",
     cause=(
-        "A tensor that crosses a cut takes its size symbols along, each from the first node whose value is that symbol. "
-        "For a data-dependent size that node is a later read of the tensor's size, so its partition is made to "
-        "depend on itself; if there is no such read, the lookup raises KeyError."
+        "A tensor that crosses a cut takes its size symbols along, each from the first node whose value is that "
+        "symbol. For a data-dependent size that node is a later read of the tensor's size, so its partition is "
+        "made to depend on itself; if there is no such read, the lookup raises KeyError."
     ),
     change=(
         "For the length of the split, read such a size directly after the op that decides it, in that op's partition. "

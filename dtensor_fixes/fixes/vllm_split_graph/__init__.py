@@ -5,7 +5,7 @@ SPLIT_GRAPH = "vllm.compilation.backends:split_graph"
 FIX = Fix(
     id="vllm-split-graph",
     library="vllm",
-    symptom="Piecewise compilation gives wrong values, or fails, when a shape or an indexed tensor spans a splitting op",
+    symptom="Piecewise compilation gives wrong values, or fails, when a shape or an indexed tensor spans a cut",
     cause=(
         "split_graph moves every getitem to its operand's producer, so tensor indexing runs before a splitting op has "
         "filled the tensor. A whole shape either crosses the cut as a torch.Size or is spliced into its user's "
