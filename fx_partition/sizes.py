@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from fx_partition.nodes import called_name, plain_symbol, recorded_value, settled_expression
+from fx_partition.nodes import called_name, recorded_value, settled_expression
 from fx_partition.reshapes import Reshapes
 from fx_partition.sources import Bundle, Read, Source, SymbolSources, anchor_of
 
@@ -127,22 +127,36 @@ class Sizes:
         return Bundle(torch.Size if quantity == "size" else tuple, tuple(items))
 
     def _number(self, quantity: str, tensor: Node, args: tuple[int, ...], reader: Node, value: Any) -> Source:
-        if isinstance(value, int):
-            return value
-        if (expression := settled_expression(value)) is not None and expression.is_Integer:
-            return int(expression)
-        if (symbol := plain_symbol(value)) is not None:
-            known = self.symbols.get(symbol)
-            # make_fx gives input sizes that happen to be equal one symbol, and nothing checks that they stay equal.
-            unchecked = isinstance(known, Read) and symbol in self.symbols.of_inputs
-            if known is not None and not unchecked and self._precedes(anchor_of(known), reader):
-                return self.answers.get(known, known)
+        if not has_asserted_size(recorded_value(tensor)) and (known := self._already_known(value, reader)) is not None:
+            return known
         anchor, operand = self.reshapes.last_set(tensor, before=reader)
         packet = getattr(torch.ops.aten, f"sym_{quantity}")
         return Read(packet.int if args else packet.default, operand, args, anchor, value)
 
+    def _already_known(self, value: Any, reader: Node) -> Source | None:
+        """Return the value as a constant, or as a SymInt that the graph has before ``reader``."""
+        if isinstance(value, int):
+            return value
+        if (expression := settled_expression(value)) is None:
+            return None
+        if expression.is_Integer:
+            return int(expression)
+        known = self.symbols.get(expression) if expression.is_Symbol else None
+        if known is None or not self._precedes(anchor_of(known), reader):
+            return None
+        if isinstance(known, Node):
+            return self.answers.get(known, known)
+        # make_fx gives input sizes that happen to be equal one symbol, and nothing checks that they stay equal.
+        return None if expression in self.symbols.of_inputs else known
+
     def _precedes(self, first: Node, second: Node) -> bool:
         return self.reshapes.position[first] < self.reshapes.position[second]
+
+
+def has_asserted_size(tensor: Any) -> bool:
+    """Is a size known only because a runtime assertion says so? That assertion must read the real one."""
+    sizes = tensor.shape if isinstance(tensor, torch.Tensor) else ()
+    return any(isinstance(size, torch.SymInt) and settled_expression(size) is None for size in sizes)
 
 
 def quantity_read(node: Node) -> str | None:

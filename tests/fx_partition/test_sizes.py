@@ -130,7 +130,8 @@ def test_a_tensor_of_unbacked_size_is_reshaped_after_a_cut():
     assert found.size(1) == 2 and str(found.size(0)) == "u0" and symbol.node.hint == 5
 
 
-def test_a_runtime_check_on_a_size_can_still_fail():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_runtime_check_on_a_size_can_still_fail(dynamic):
     def function(x):
         kept = x[x[:, 0] > 0]
         y = cut(x)
@@ -138,9 +139,12 @@ def test_a_runtime_check_on_a_size_can_still_fail():
         return y + 1
 
     model = with_backend(function, lambda graph, _: split_graph(graph, CUTS)[0])
-    model(rows(5).abs())
+    x = torch.ones(5, 4)
+    if dynamic:
+        torch._dynamo.mark_dynamic(x, 0)
+    model(x)
     with pytest.raises(RuntimeError, match="Runtime assertion failed"):
-        model(-rows(5).abs())
+        model(x.neg_())
 
 
 def test_input_sizes_that_were_equal_by_chance_stay_apart():

@@ -113,7 +113,8 @@ def test_autocast_and_grad_mode_hold_across_a_cut(compiler):
     weight = torch.ones(4, 4, requires_grad=True)
 
     def function(x):
-        with torch.autocast("cpu", dtype=torch.bfloat16):
+        # Some releases cache the cast that no_grad made, which then loses the gradient of `low` in eager.
+        with torch.autocast("cpu", dtype=torch.bfloat16, cache_enabled=False):
             with torch.no_grad():
                 frozen = aten.relu(x @ weight) @ weight
             low = aten.relu(frozen) @ weight
