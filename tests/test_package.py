@@ -92,6 +92,23 @@ def test_the_plain_libraries_patch_nothing_and_a_late_import_rebinds_aliases():
     """)
 
 
+def test_no_module_keeps_a_stock_function_when_fixes_land_during_imports():
+    modules = sorted(set(map(module_of, TARGETS)))
+    run_code(f"""
+        import sys, dtensor_fixes, {", ".join(modules)}
+        holders = lambda: {{
+            (name, key): value
+            for name, module in list(sys.modules.items()) if name.startswith("torch.")
+            for key, value in vars(module).items() if type(value).__name__ == "function"
+        }}
+        on_import = holders()
+        dtensor_fixes.revert()
+        dtensor_fixes.apply()
+        missed = [place for place, value in holders().items() if on_import.get(place, value) is not value]
+        assert not missed, missed
+    """)
+
+
 def test_the_fingerprints_of_this_release_come_out_the_same_on_this_python():
     run("scripts/fingerprints.py", "--check", "--from", torch.__path__[0] + "/..", cwd=REPOSITORY)
 

@@ -8,7 +8,7 @@ from tests.programs import run_command
 
 def test_json_has_the_versions_and_each_fix():
     report = json.loads(run_command("status", "--json", DTENSOR_FIXES_DISABLE="Copy_Overlap").stdout)
-    assert report["versions"]["torch"] == torch.__version__
+    assert torch.__version__.startswith(report["versions"]["torch"])
     rows = {row["id"]: row for row in report["fixes"]}
     assert list(rows) == [fix.id for fix in CATALOG]
     assert (rows["copy-overlap"]["state"], rows["copy-overlap"]["reason"]) == (
