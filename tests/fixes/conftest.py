@@ -14,3 +14,5 @@ def warm_compiler():
     torch.compile(lambda x: x.sin(), backend="aot_eager", dynamic=True)(torch.ones(2))
     torch._dynamo.reset()
     gc.freeze()  # or else each rank's collector walks, and so copies, the whole heap
+    yield
+    gc.unfreeze()
