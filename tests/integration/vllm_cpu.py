@@ -58,6 +58,8 @@ def warm_up():
 def serve(function, root, tokens=(6, 3), **options):
     """Compare the compiled function with the eager one at each token count. vLLM keeps its files under `root`."""
     os.environ.update(VLLM_CACHE_ROOT=str(root), VLLM_CONFIG_ROOT=str(root))
+    # pytest listens to torch's trace log, and vLLM 0.17 then tries to log a model config that is not there.
+    torch._logging._internal.trace_log.handlers.clear()
     config = make_config(**options)
     # That pass looks up kernels that exist only with CUDA.
     with set_current_vllm_config(config), mock.patch.object(FixFunctionalizationPass, "__call__", lambda *_: None):
