@@ -43,5 +43,5 @@ def on_first_rank(tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int, elsewhe
     if hasattr(mesh, "_sym_get_coordinate"):
         coordinate = mesh._sym_get_coordinate(mesh_dim)
     else:
-        coordinate = mesh.get_coordinate()[mesh_dim]  # type: ignore[index]
+        coordinate = mesh.get_coordinate()[mesh_dim]
     return tensor.masked_fill(tensor.new_full((), coordinate, dtype=torch.int64) != 0, elsewhere)

@@ -84,7 +84,7 @@ def with_placement(spec: DTensorSpec, mesh_dim: int, placement: Placement) -> DT
     options = {}
     if hasattr(spec, "use_strided_shard_as_shard_order") and any(isinstance(p, _StridedShard) for p in placements):
         options["use_strided_shard_as_shard_order"] = spec.use_strided_shard_as_shard_order
-    return DTensorSpec(spec.mesh, placements, spec.tensor_meta, **options)  # type: ignore[arg-type]
+    return DTensorSpec(spec.mesh, placements, spec.tensor_meta, **options)
 
 
 def plans_of(schema: OpSchema, sharding: OutputSharding) -> Iterator[Plan]:

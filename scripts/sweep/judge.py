@@ -68,7 +68,7 @@ class SimulatedRanks(RealRank):
         return LocalTensor(dict(enumerate(map(_fresh, by_rank))))
 
     def copies(self, tensor: torch.Tensor) -> list[torch.Tensor]:
-        return list(tensor._local_tensors.values())  # type: ignore[attr-defined]
+        return list(tensor._local_tensors.values())
 
 
 def _fresh(tensor: torch.Tensor) -> torch.Tensor:

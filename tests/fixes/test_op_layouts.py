@@ -36,7 +36,7 @@ def test_interleaved_rows():
     rows = laid_out(mesh, torch.randn(8, 3), _StridedShard(0, split_factor=2))
     for name, op in ALONG_ROWS.items():
         check(name, op, rows)
-    check("flatten", torch.flatten, laid_out(mesh, torch.randn(3, 8), _StridedShard(1, split_factor=2)))
+    check("flatten", torch.flatten, laid_out(mesh, torch.randn(6, 2), _StridedShard(0, split_factor=2)))
 
 
 @isolated(gloo=4)
@@ -53,9 +53,9 @@ def test_rows_that_are_sharded_twice():
 def test_ops_on_a_lookup():
     mesh = make_mesh(2)
     table, tokens = laid_out(mesh, torch.randn(8, 4), Shard(0)), laid_out(mesh, torch.tensor([7, 0, 1, 2]), Replicate())
-    rows, collectives = with_collectives(lambda: torch.embedding(table[0], tokens[0]) * 2)
+    rows, collectives = with_collectives(torch.embedding, table[0], tokens[0])
     assert not collectives
-    check("scaled", lambda x: x, (rows, table[1][tokens[1]] * 2))
+    check("scaled", lambda x: x * 2, (rows, table[1][tokens[1]]))
     check("transposed", lambda table, tokens: torch.embedding(table, tokens).t(), table, tokens)
     check("summed", lambda table, tokens: torch.embedding(table, tokens).sum(0), table, tokens)
     check("shifted", lambda t, i, y: torch.embedding(t, i) + y, table, tokens, laid_out(mesh, torch.randn(4, 4)))

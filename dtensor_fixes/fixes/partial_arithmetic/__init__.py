@@ -15,6 +15,11 @@ FIX = Fix(
             "torch.distributed.tensor._sharding_prop:ShardingPropagator.propagate_op_sharding_non_cached",
             by="reduce_before_arithmetic",
         ),
+        Decorate(
+            "torch.distributed.tensor.placement_types:Partial._partition_value",
+            by="split_into_copies",
+            releases=Releases("2.9", "2.9"),
+        ),
     ),
     requires=("partial-in-place",),
 )

@@ -37,7 +37,7 @@ def _casts_terms(plan: Plan, mesh_dim: int) -> bool:
         return True
     for given, used in zip(plan.given, plan.used):
         reduction = pending_reduction(used.placements[mesh_dim])
-        source, target = given.tensor_meta.dtype, result.tensor_meta.dtype  # type: ignore[union-attr]
+        source, target = given.tensor_meta.dtype, result.tensor_meta.dtype
         # A replicated integer is split into itself and zeros, which any cast keeps.
         has_terms = given.placements[mesh_dim].is_partial() or _is_fractional(source)
         if reduction and has_terms and not _cast_commutes(reduction, source, target):

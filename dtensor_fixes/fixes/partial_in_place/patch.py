@@ -42,7 +42,7 @@ def write_back(redistribute_args: RedistributeArgs) -> RedistributeArgs:
         op, originals = suggested_input_schema.op, op_info.local_args
         reduced = _reduced_destinations(op_info, suggested_input_schema) if op._schema.is_mutable else {}
         if reduced and op is torch.ops.aten.fill_.Scalar:  # it reads nothing, so nothing has to be reduced
-            op_info.local_args = (torch.empty_like(originals[0]), *originals[1:])  # type: ignore[arg-type]
+            op_info.local_args = (torch.empty_like(originals[0]), *originals[1:])
         else:
             redistribute_args(op_info, suggested_input_schema, *args)
         if not reduced:
@@ -52,7 +52,7 @@ def write_back(redistribute_args: RedistributeArgs) -> RedistributeArgs:
         tree = op_info.args_tree_spec
         op(*(tree_unflatten(results, tree) if tree else results), **op_info.local_kwargs)
         for position, (given, used) in reduced.items():
-            originals[position].copy_(_as_terms(results[position], used, given))  # type: ignore[attr-defined,arg-type]
+            originals[position].copy_(_as_terms(results[position], used, given))
 
     return redistribute_and_write_back
 
@@ -62,7 +62,7 @@ def _reduced_destinations(op_info: OpInfo, planned: OpSchema) -> dict[int, tuple
     if not planned.is_inplace_op():
         return {}
     given = op_info.flat_args_schema
-    output_spec = op_info.output_sharding.output_spec  # type: ignore[union-attr]
+    output_spec = op_info.output_sharding.output_spec
     if isinstance(output_spec, DTensorSpec) and output_spec.placements != specs_in(given)[0].placements:
         return {}  # the dispatcher deals with a change of placements
     tree = op_info.args_tree_spec
@@ -86,6 +86,6 @@ def _as_terms(local: torch.Tensor, current: DTensorSpec, target: DTensorSpec) ->
         reduction = pending_reduction(placement)
         if reduction in ("sum", "bxor", "product"):
             local = on_first_rank(local, target.mesh, mesh_dim, elsewhere=int(reduction == "product"))
-        elif reduction.endswith("-norm"):  # type: ignore[union-attr]
-            local = placement._partition_value(local, target.mesh, mesh_dim)  # type: ignore[attr-defined]
+        elif reduction and reduction.endswith("-norm"):
+            local = placement._partition_value(local, target.mesh, mesh_dim)
     return local

@@ -41,7 +41,7 @@ def _reduces_out_of_order(plan: Plan, mesh_dim: int) -> bool:
         return True
     if plan.name in ("any", "all"):
         # Only bools add up to "or" and multiply to "and". The result for uint8 is uint8.
-        return (source if was_pending else plan.outputs[0]).tensor_meta.dtype != torch.bool  # type: ignore[union-attr]
+        return (source if was_pending else plan.outputs[0]).tensor_meta.dtype != torch.bool
     return plan.name == "mean" and not was_pending and not _has_equal_shards(source, mesh_dim)
 
 
