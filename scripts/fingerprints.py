@@ -16,11 +16,12 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(REPOSITORY))
+sys.path.insert(0, str(REPOSITORY))  # so that it runs in a Python that has nothing installed
 
 from dtensor_fixes._process import CATALOG  # noqa: E402
 from dtensor_fixes.patching.fingerprint import ABSENT, fingerprint_target  # noqa: E402
@@ -41,6 +42,10 @@ class Installation(NamedTuple):
 
 def version_key(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def release_before(version: str, known: Iterable[str]) -> str | None:
+    return max((each for each in known if version_key(each) < version_key(version)), key=version_key, default=None)
 
 
 def find_installations(folder: Path) -> list[Installation]:
@@ -114,10 +119,9 @@ def passing_on_stock(installation: Installation, fixes: list[Fix]) -> set[str]:
 
 
 def report(fix: Fix, table: Table, new: Installation, others: list[Installation], passes_on_stock: bool) -> str:
-    earlier = [version for version in table if version_key(version) < version_key(new.version)]
-    if not earlier:
+    previous = release_before(new.version, table)
+    if previous is None:
         return "no earlier release to compare with"
-    previous = max(earlier, key=version_key)
     if passes_on_stock and fix.affected.include(previous):
         return f"fixed upstream: the reproducer passes on stock, so end the record's releases at {previous}"
     if not fix.affected.include(new.version):
@@ -133,50 +137,68 @@ def report(fix: Fix, table: Table, new: Installation, others: list[Installation]
     return "".join(lines).rstrip()
 
 
+def record(fix: Fix, installations: list[Installation], check: bool) -> list[str]:
+    """Adds the installations to the fix's fingerprints, or only compares them. Returns what is wrong."""
+    table = read_table(fix)
+    by_file: dict[str, str] = {}  # Empty, so that every target is parsed.
+    read = {
+        each.version: {target: fingerprint_target(str(each.root), target, by_file) for target in fix.targets}
+        for each in installations
+        if each.library == fix.library
+    }
+    if not check:
+        write_table(fix, table | read, by_file)
+    stale = [
+        f"the fingerprints of {version} are out of date" for version in read if read[version] != table.get(version)
+    ]
+    return inconsistencies(fix, table | read) + (stale if check else [])
+
+
+def update(fixes: list[Fix], installations: list[Installation], check: bool) -> bool:
+    known_before = {fix: set(read_table(fix)) for fix in fixes}
+    problems = [f"{fix.id}: {problem}" for fix in fixes for problem in record(fix, installations, check)]
+    for new in [] if check else installations:
+        meeting_it = [
+            fix
+            for fix, known in known_before.items()
+            if fix.library == new.library and known and new.version not in known
+        ]
+        passing = passing_on_stock(new, meeting_it)
+        for fix in meeting_it:
+            verdict = report(fix, read_table(fix), new, installations, fix.id in passing)
+            print(f"{new.library} {new.version}: {fix.id}: {verdict}")
+    for problem in problems:
+        print(problem, file=sys.stderr)
+    return not problems
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--from", dest="folders", nargs="+", type=Path, default=[], metavar="ENV")
+    action = parser.add_mutually_exclusive_group(required=True)
+    action.add_argument("--from", dest="folders", nargs="+", type=Path, metavar="ENV", help="the folders to read")
+    action.add_argument("--drop", metavar="LIBRARY==VERSION", help="forget a release")
+    action.add_argument("--previous", metavar="LIBRARY==VERSION", help="print the known release before this one")
     parser.add_argument("--fix", nargs="+", default=[], metavar="ID", help="only these fixes")
-    parser.add_argument("--drop", metavar="LIBRARY==VERSION", help="forget a release")
+    parser.add_argument("--library", help="only this library's fixes")
     parser.add_argument("--check", action="store_true", help="write nothing; fail if a fingerprint is out of date")
     args = parser.parse_args()
-    if not args.folders and not args.drop:
-        parser.error("name the folders to read with --from, or a release with --drop")
-    fixes = CATALOG.select(args.fix)
-    installations = [each for folder in args.folders for each in find_installations(folder.resolve())]
-    if args.folders and not installations:
-        parser.error("none of these folders has a library that a fix patches")
-
-    before = {fix.id: read_table(fix) for fix in fixes}
-    tables = {fix.id: dict(before[fix.id]) for fix in fixes}
-    memos: dict[str, dict[str, str]] = {fix.id: {} for fix in fixes}
-    for fix in fixes:
-        for each in installations:
-            if each.library == fix.library:
-                found = {target: fingerprint_target(str(each.root), target, memos[fix.id]) for target in fix.targets}
-                tables[fix.id][each.version] = found
-        if args.drop and args.drop.partition("==")[0] == fix.library:
-            tables[fix.id].pop(args.drop.partition("==")[2], None)
-
-    failed = False
-    for fix in fixes:
-        problems = inconsistencies(fix, tables[fix.id])
-        if args.check and tables[fix.id] != before[fix.id]:
-            problems.append("the fingerprints are out of date")
-        elif not args.check:
-            write_table(fix, tables[fix.id], memos[fix.id])
-        for problem in problems:
-            failed = True
-            print(f"{fix.id}: {problem}", file=sys.stderr)
-
-    for new in [] if args.check else installations:
-        met = [fix for fix in fixes if fix.library == new.library and before[fix.id]]
-        met = [fix for fix in met if new.version not in before[fix.id]]
-        passing = passing_on_stock(new, met)
-        for fix in met:
-            verdict = report(fix, tables[fix.id], new, installations, fix.id in passing)
-            print(f"{new.library} {new.version}: {fix.id}: {verdict}")
-    return int(failed)
+    library, _, version = (args.drop or args.previous or args.library or "").partition("==")
+    try:
+        fixes = [fix for fix in CATALOG.select(args.fix) if library in ("", fix.library)]
+    except ValueError as error:
+        parser.error(str(error))
+    if args.drop:
+        for fix in fixes:
+            write_table(fix, {known: row for known, row in read_table(fix).items() if known != version}, {})
+    elif args.previous:
+        previous = release_before(version, {known for fix in fixes for known in read_table(fix)})
+        print(previous or parser.error(f"no release before {args.previous} has fingerprints"))
+    else:
+        installations = [each for folder in args.folders for each in find_installations(folder.resolve())]
+        if not installations:
+            parser.error("none of these folders has a library that a fix patches")
+        return int(not update(fixes, installations, args.check))
+    return 0
 
 
 if __name__ == "__main__":

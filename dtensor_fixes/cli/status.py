@@ -45,9 +45,15 @@ def _import_targets(fix: Fix, version: str | None) -> str | None:
         return f"{fix.library} is not installed"
     for patch in fix.patches_for(version):
         try:
+            if patch.target.startswith("torch.distributed") and not _has_distributed():
+                return "this torch was built without torch.distributed"
             importlib.import_module(module_of(patch.target))
         except dtensor_fixes.PatchError:
             raise
         except Exception as error:
             return f"{module_of(patch.target)} cannot be imported: {error}"
     return None
+
+
+def _has_distributed() -> bool:
+    return importlib.import_module("torch.distributed").is_available()

@@ -133,7 +133,10 @@ def _collect_globals(scope: symtable.SymbolTable, result: Uses, in_function: boo
 
 @functools.cache
 def _top_level(module: str) -> dict[str, list[Definition | Import]]:
-    text = Path(module_file(install_root(module) or "", module) or "").read_text(encoding="utf-8")
+    path = module_file(install_root(module) or "", module)
+    if path is None:
+        raise ExportError(f"the source of {module} is missing")
+    text = Path(path).read_text(encoding="utf-8")
     lines = text.splitlines(keepends=True)
     names: dict[str, list[Definition | Import]] = {}
     for index, statement in enumerate(ast.parse(text).body):

@@ -28,7 +28,7 @@ def verify_kit(fix: Fix, kit: Path) -> str | None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
         changed = [Path(path) for path in re.findall(r"^\+\+\+ b/(.+)$", diff, flags=re.M)]
-        _mirror(Path(install_root(module_of(fix.targets[0])) or ""), scratch, changed)
+        mirror(Path(install_root(module_of(fix.targets[0])) or ""), scratch, changed)
         for package in PACKAGES:
             (scratch / f"{package}.py").write_text(f"raise ImportError('a kit must work without {package}')\n")
         test = Path(shutil.copy(kit / name_of_test_file(fix), scratch))
@@ -43,7 +43,7 @@ def verify_kit(fix: Fix, kit: Path) -> str | None:
         return None if outcome == "passed" else f"after the diff, the test {outcome}. {detail}"
 
 
-def _mirror(root: Path, scratch: Path, changed: list[Path]) -> None:
+def mirror(root: Path, scratch: Path, changed: list[Path]) -> None:
     """Copies the files that will change and links all else, since torch is gigabytes.
 
     Every folder above a changed file is real, so that no write goes through a link into the installed library.

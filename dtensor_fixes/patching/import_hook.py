@@ -28,12 +28,12 @@ def is_importing(module: str) -> bool:
 class ImportHook:
     """A meta path finder. It stays installed: a `find_spec` call need not be followed by an import."""
 
-    def __init__(self, modules: Iterable[str], on_import: Callable[[], None]) -> None:
+    def __init__(self, modules: Iterable[str], on_import: Callable[[], object]) -> None:
         # A package's modules are safe to patch only once the package itself has finished importing.
         self._watched = {name for module in modules for name in lineage(module)}
         self._on_import = on_import
         self._searching: set[tuple[int, str]] = set()
-        self._finished_in: dict[str, int] = {}
+        self._callback = _Callback()
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -41,8 +41,7 @@ class ImportHook:
     def has_run(self, module: str) -> bool:
         """Whether the module and its packages have run to their end, so that this thread can use them at once."""
         return all(
-            sys.modules.get(name) is not None
-            and (not is_importing(name) or self._finished_in.get(name) == threading.get_ident())
+            sys.modules.get(name) is not None and (not is_importing(name) or name in self._callback.modules)
             for name in lineage(module)
         )
 
@@ -68,16 +67,27 @@ class ImportHook:
             spec.loader = _NotifyingLoader(spec, self._notify)  # type: ignore[assignment]
         return spec
 
-    def _notify(self, name: str) -> None:
-        self._finished_in[name] = threading.get_ident()
+    def imported_since(self, module: str) -> set[str]:
+        """The modules that may have run since `module` did: those of the import that has just ended, or else all."""
+        older = next(reversed(self._callback.modules.values()), set())
+        return set(sys.modules) - (set() if module in older else older)
+
+    def _notify(self, name: str, older: set[str]) -> None:
+        self._callback.modules[name] = older
         try:
             self._on_import()
         finally:
-            self._finished_in.pop(name, None)
+            del self._callback.modules[name]
+
+
+class _Callback(threading.local):
+    def __init__(self) -> None:
+        # The modules whose end this thread is reporting, each with the modules that were there before it ran.
+        self.modules: dict[str, set[str]] = {}
 
 
 class _NotifyingLoader:
-    def __init__(self, spec: ModuleSpec, notify: Callable[[str], None]) -> None:
+    def __init__(self, spec: ModuleSpec, notify: Callable[[str, set[str]], None]) -> None:
         self._spec = spec
         self._loader: Any = spec.loader
         self._notify = notify
@@ -88,5 +98,6 @@ class _NotifyingLoader:
     def exec_module(self, module: ModuleType) -> None:
         # The module keeps its real loader, whose type importlib.resources and pkg_resources look at.
         module.__loader__ = self._spec.loader = self._loader
+        older = set(sys.modules) - {self._spec.name, "__main__"}
         self._loader.exec_module(module)
-        self._notify(self._spec.name)
+        self._notify(self._spec.name, older)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from dtensor_fixes.patching import log
+from dtensor_fixes.patching.aliases import rebind_in_modules, rebind_in_tables
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.own_code import functions_behind
 from dtensor_fixes.patching.record import Fix, Patch, Replace, State, Status, Target
-from dtensor_fixes.patching.site import Layer, Site, rebind_aliases
+from dtensor_fixes.patching.site import Layer, Site
 from dtensor_fixes.patching.torch_state import clear_caches, keep_dynamo_out
 
 Layers = dict[Target, Layer]
@@ -55,7 +55,6 @@ class Installer:
             if not isinstance(error, Exception):
                 raise
             return f"applying it raised {type(error).__name__}: {error}"
-        log.info(f"{fix_id}: {_summary(layers)}")
         return None
 
     def uninstall(self, fix_id: str) -> None:
@@ -64,14 +63,20 @@ class Installer:
                 self._sites[target].remove(fix_id)
                 self._changed.add(self._sites[target])
 
-    def publish(self) -> bool:
-        """Brings aliases and caches up to date, once for a batch of fixes. Returns whether anything had changed."""
+    def publish(self, imported_since: Callable[[str], set[str]]) -> None:
+        """Brings aliases and caches up to date, once for a batch of fixes.
+
+        `imported_since(module)` names the modules that may have taken a function from `module`.
+        """
         if not self._changed:
-            return False
-        rebind_aliases(self._changed)
+            return
+        for site in self._changed:
+            rebind_in_tables(site.tables(), site.swaps())
+        functions = [site for site in self._changed if not site.is_method]
+        modules = set().union(*map(imported_since, {site.module for site in functions}))
+        rebind_in_modules(modules, {old: new for site in functions for old, new in site.swaps().items()})
         clear_caches()
         self._changed.clear()
-        return True
 
     def reloaded_targets(self, modules: set[str]) -> set[Target]:
         """The patched targets in `modules` that a reload has defined anew."""
@@ -84,7 +89,8 @@ class Installer:
         if intrusion := _intrusion(sites):
             return Status(fix_id, State.UNRECOGNIZED, f"since it was applied, {intrusion}")
         wrapped = [f"; another library has since wrapped {site.target}" for site in sites if site.is_wrapped()]
-        return Status(fix_id, State.APPLIED, _summary(layers) + "".join(wrapped))
+        patched = [f"{'replaced' if layer.replaces else 'wrapped'} {target}" for target, layer in layers.items()]
+        return Status(fix_id, State.APPLIED, ", ".join(patched) + "".join(wrapped))
 
 
 def _intrusion(sites: Iterable[Site]) -> str | None:
@@ -92,7 +98,3 @@ def _intrusion(sites: Iterable[Site]) -> str | None:
         if intruder := site.intruder():
             return f"another library has replaced {site.target} with {intruder}"
     return None
-
-
-def _summary(layers: Layers) -> str:
-    return ", ".join(f"{'replaced' if layer.replaces else 'wrapped'} {target}" for target, layer in layers.items())

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from dtensor_fixes.patching import log
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.import_hook import ImportHook
-from dtensor_fixes.patching.record import Fix, PatchError, State, Status, module_of
+from dtensor_fixes.patching.record import Fix, PatchError, State, Status, Target, module_of
 from dtensor_fixes.patching.settings import DISABLE, FORCE, Settings
 from dtensor_fixes.patching.switches import Switches
 
@@ -39,7 +39,8 @@ class Patcher:
         # Why a fix whose source was recognized could still not be applied in this process.
         self._obstacles: dict[str, str] = {}
         self._reported: set[Status] = set()
-        # Nothing is imported under this lock: a thread that holds a module's import lock may be waiting for it.
+        # Nothing is imported or logged under this lock: a thread that holds an import lock, or that holds
+        # logging's lock in order to fork, may be waiting for it.
         self._lock = threading.RLock()
         self._this_thread = threading.local()
 
@@ -69,7 +70,7 @@ class Patcher:
         return were_on
 
     def status(self) -> list[Status]:
-        self._sync()
+        self._sync(may_raise=False)
         for fix in self._enabled():
             if all(self._hook.has_run(module.partition(".")[0]) for module in fix.modules):
                 self._recognize(fix)
@@ -93,7 +94,7 @@ class Patcher:
 
             drop_compiled_code()
 
-    def _sync(self) -> bool:
+    def _sync(self, may_raise: bool = True) -> bool:
         """Applies what is due and removes what is disabled. Returns whether anything changed."""
         if getattr(self._this_thread, "syncing", False):
             return False  # A fix's own code is importing a target; the loop below comes round to it.
@@ -109,12 +110,18 @@ class Patcher:
                     break
             self._tag_compile_caches()
             with self._lock:
-                changed = self._commit(imported)
+                reloaded = self._installer.reloaded_targets(imported) if self._installer else set()
+                changes = self._commit(reloaded)
                 failures = [self._status_of(fix) for fix in due if not self._is_installed(fix)]
         finally:
             self._this_thread.syncing = False
-        self._report(failures, self._settings.strict)
-        return changed
+        for change in changes:
+            log.info(f"{change.id}: {change.reason}")
+        if reloaded:
+            modules = ", ".join(sorted(set(map(module_of, reloaded))))
+            log.warn_once_per_job(f"{modules} was reloaded, so its fixes have been applied again.")
+        self._report(failures, strict=may_raise and self._settings.strict)
+        return bool(changes)
 
     def _tag_compile_caches(self) -> None:
         if self._hook.has_run(_COMPILER_CONFIG):
@@ -150,26 +157,26 @@ class Patcher:
             except Exception as error:
                 self._obstacles[fix.id] = f"loading it raised {type(error).__name__}: {error}"
 
-    def _commit(self, imported: set[str]) -> bool:
-        installer = self._installer
+    def _commit(self, reloaded: set[Target]) -> list[Status]:
+        """Returns the new status of each fix that was installed or removed."""
+        installer, changed = self._installer, []
         if installer is None:
-            return False
-        reloaded = installer.reloaded_targets(imported)
+            return []
         for fix in self._fixes:
-            layers = self._loaded.get(fix.id, {})
-            is_barred = fix.id in self._switches.disabled or fix.id in self._obstacles or self._unmet_requirement(fix)
-            is_current = self._is_installed(fix) and reloaded.isdisjoint(layers)
-            if is_barred and self._is_installed(fix):
-                installer.uninstall(fix.id)
-                log.info(f"{fix.id}: reverted")
-            elif layers and not is_barred and not is_current:
-                obstacle = installer.install(fix.id, layers, force=fix.id in self._settings.forced)
-                if obstacle is not None:
+            layers = self._loaded.get(fix.id)
+            if layers is None:
+                continue
+            if fix.id in self._switches.disabled or fix.id in self._obstacles or self._unmet_requirement(fix):
+                if self._is_installed(fix):
+                    installer.uninstall(fix.id)
+                    changed.append(fix)
+            elif not self._is_installed(fix) or reloaded & layers.keys():
+                if obstacle := installer.install(fix.id, layers, force=fix.id in self._settings.forced):
                     self._obstacles[fix.id] = obstacle
-        if reloaded:
-            modules = ", ".join(sorted(set(map(module_of, reloaded))))
-            log.warn_once_per_job(f"{modules} was reloaded, so its fixes have been applied again.")
-        return installer.publish()
+                else:
+                    changed.append(fix)
+        installer.publish(self._hook.imported_since)
+        return [self._status_of(fix) for fix in changed]
 
     def _is_installed(self, fix: Fix) -> bool:
         return self._installer is not None and fix.id in self._installer.installed

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterable
-from types import ModuleType
 from typing import Any, NamedTuple
 
+from dtensor_fixes.patching.aliases import Swaps
 from dtensor_fixes.patching.provenance import foreign_origin, refers_to
 from dtensor_fixes.patching.record import Target
 from dtensor_fixes.patching.torch_state import keep_dynamo_out
@@ -35,7 +36,6 @@ class Binding:
         self.owner, self.name = owner, name
         self.stock_attribute = vars(owner)[name]
         self.original = self.in_force = _unwrap_descriptor(self.stock_attribute)
-        self.later_wrapper: object = object()
 
         @functools.wraps(self.original)
         def entry(*args: Any, **kwargs: Any) -> Any:
@@ -55,24 +55,28 @@ class Binding:
         """Puts `function` in force. An attribute that someone else has set since is left as it is."""
         live = self.live
         if live is self.original and function is not self.original:
-            is_descriptor = self.stock_attribute is not self.original
-            setattr(self.owner, self.name, type(self.stock_attribute)(self.entry) if is_descriptor else self.entry)
+            setattr(self.owner, self.name, self._entry_as_attribute())
         elif live is self.entry and function is self.original:
             setattr(self.owner, self.name, self.stock_attribute)
-        elif live is not self.entry and refers_to(live, self.entry):
-            self.later_wrapper = live
         self.in_force = self.entry.__wrapped__ = function
+
+    def _entry_as_attribute(self) -> Any:
+        if self.stock_attribute is self.original:
+            return self.entry
+        # A static method that takes `self` works as a plain method too, and only then on an instance.
+        takes_self = next(iter(inspect.signature(self.original).parameters), None) == "self"
+        return self.entry if takes_self else type(self.stock_attribute)(self.entry)
 
     def is_reachable(self) -> bool:
         """Whether a call of the attribute comes here, or would once the entry point is set."""
-        live = self.live
-        return live is self.original or live is self.later_wrapper or refers_to(live, self.entry)
+        return self.live is self.original or refers_to(self.live, self.entry)
 
 
 class Site:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.module, _, self._qualname = target.partition(":")
+        self.is_method = "." in self._qualname
         self.layers: dict[str, Layer] = {}
         # The last binding is current. Earlier ones are from before a reload, and their classes may still be in use.
         self._bindings: list[Binding] = []
@@ -106,6 +110,15 @@ class Site:
     def remove(self, fix_id: str) -> None:
         self._set_layers({name: layer for name, layer in self.layers.items() if name != fix_id})
 
+    def swaps(self) -> Swaps:
+        """What other holders of the function should hold now: the entry point, or the original again."""
+        if self.layers:
+            return {id(binding.original): binding.entry for binding in self._bindings}
+        return {id(binding.entry): binding.original for binding in self._bindings}
+
+    def tables(self) -> list[Table]:
+        return [table for tables in self._tables for table in tables()]
+
     def _set_layers(self, layers: dict[str, Layer]) -> None:
         functions = [compose(binding.original, layers) for binding in self._bindings]
         for binding, function in zip(self._bindings, functions):
@@ -133,25 +146,6 @@ def compose(function: Function, layers: dict[str, Layer]) -> Function:
     for layer in stacking_order(layers):
         function = layer.code if layer.replaces else layer.code(function)
     return function
-
-
-def rebind_aliases(sites: Iterable[Site]) -> None:
-    """Points `from x import f` aliases and table entries at the entry point, or back at the original."""
-    swaps: dict[int, Function] = {}
-    namespaces: list[Table] = []
-    for site in sites:
-        for binding in site._bindings:
-            old, new = (binding.original, binding.entry) if site.layers else (binding.entry, binding.original)
-            swaps[id(old)] = new
-        namespaces += [table for tables in site._tables for table in tables()]
-    # A plain `module.__dict__` would make a lazy module load itself.
-    modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
-    namespaces += [object.__getattribute__(module, "__dict__") for module in modules]
-    for namespace in namespaces:
-        if not swaps.keys().isdisjoint(map(id, namespace.values())):
-            for key, value in list(namespace.items()):
-                if id(value) in swaps:
-                    namespace[key] = swaps[id(value)]
 
 
 def _unwrap_descriptor(attribute: Any) -> Any:
