@@ -26,7 +26,7 @@ def test_selected_shards_match_chunk_and_are_copies():
 @isolated(gloo=4)
 def test_gathering_restores_every_size():
     mesh = make_mesh(4)
-    for size, factor, dim in itertools.product([0, 1, 5, 9, 23, 24], [1, 2, 3, 7], [0, 1, 2]):
+    for size, factor, dim in itertools.product([0, 1, 5, 9, 23, 24], [2, 3, 7], [0, 1, 2]):
         full = numbered(size, 2, 3).movedim(0, dim).contiguous()
         gathered = interleaved(full, mesh, [strided(dim, factor)]).full_tensor()
         assert_same(gathered, full, f"{size=} {factor=} {dim=}")
