@@ -50,7 +50,9 @@ def _at_least(value: int | torch.SymInt, bound: int) -> bool | torch.SymBool:
 
     Told that `u0 <= 0`, torch puts 0 in the place of u0, in that very assertion too, which can then never fail.
     """
-    return torch.sym_min(value, bound) == bound
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow: loads sympy
+
+    return statically_known_true(value >= bound) or torch.sym_min(value, bound) == bound
 
 
 def refuse_overlap(kernel: CopyKernel) -> CopyKernel:
