@@ -98,12 +98,14 @@ def split_module(module: GraphModule) -> GraphModule:
         return torch_splitters.split_module(module, None, partition_numbers(module).get, keep_original_order=True)
 
 
-def contenders() -> dict[str, Callable[[GraphModule], object]]:
+def contenders(alone: bool) -> dict[str, Callable[[GraphModule], object]]:
     found: dict[str, Callable[[GraphModule], object]] = {
         "fx_partition": lambda module: split_graph(module, SPLITTING_OPS, tuple_return=True),
-        "split_module": split_module,
         "graph copy": lambda module: Graph().graph_copy(module.graph, {}),
     }
+    if alone:
+        return found
+    found["split_module"] = split_module
     if simple := getattr(torch_splitters, "split_module_simple", None):
         found["split_module_simple"] = lambda module: simple(module, partition_numbers(module))
     if importlib.util.find_spec("vllm"):
@@ -122,10 +124,11 @@ def cpu_seconds(split: Callable[[GraphModule], object], module: GraphModule) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sizes", nargs="*", type=int, default=[2_000, 8_300, 100_000], metavar="NODES")
+    parser.add_argument("sizes", nargs="*", type=int, default=[2_000, 8_300], metavar="NODES")
     parser.add_argument("--repeats", type=int, default=5, help="the best of this many runs is reported")
+    parser.add_argument("--alone", action="store_true", help="leave out the splitters that take minutes on huge graphs")
     options = parser.parse_args()
-    one, splitters = capture_layer(), contenders()
+    one, splitters = capture_layer(), contenders(options.alone)
     gc.freeze()  # keeps torch's own millions of objects out of the collections that the splitters trigger
     print(f"torch {torch.__version__}; CPU time, best of {options.repeats}")
     print(f"{'nodes':>7}  {'splitter':<20}{'ms':>9}{'us/node':>9}{'ratio':>7}")
