@@ -143,7 +143,7 @@ def _spell_out_shapes(node: Node) -> None:
 
     with graph.inserting_before(node):
         if node.target in ("expand_as", "reshape_as", "view_as"):
-            tensor, other = [*node.args, *node.kwargs.values()]
+            tensor, other = node.args + tuple(node.kwargs.values())
             shape = graph.call_method("size", (other,))
             shape.meta["example_value"] = _example(other).shape
             node.target, node.args, node.kwargs = node.target.removesuffix("_as"), (tensor, shape), {}
