@@ -7,7 +7,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
 from tests.fixes.collectives import with_collectives
 from tests.fixes.pending import check, laid_out
-from tests.releases import needs_torch
+from tests.releases import TORCH, needs_torch
 
 ALONG_ROWS = {
     "softmax": lambda x: x.softmax(0),
@@ -23,8 +23,8 @@ ALONG_ROWS = {
 @isolated(gloo=6)
 def test_ops_along_the_rows_of_fsdp_over_tensor_parallelism():
     rows = laid_out(make_mesh(3, 2), torch.randn(12, 5), _StridedShard(0, split_factor=2), Shard(0))
-    for name, op in ALONG_ROWS.items():
-        check(name, op, rows)
+    for name in ALONG_ROWS if TORCH >= (2, 11) else ("stack", "select"):  # 2.10 raises when it plans the others
+        check(name, ALONG_ROWS[name], rows)
     result, collectives = with_collectives(lambda x: (x * x).softmax(1), rows[0])
     assert result.placements == rows[0].placements and not collectives
 

@@ -44,6 +44,14 @@ def test_any_all_and_indices():
     check("index of the maximum", lambda x: x.max(0).indices, laid_out(mesh, torch.randn(6, 2), Shard(0)))
 
 
+@isolated(gloo=3)
+def test_extrema_over_an_empty_shard():
+    rows = laid_out(make_mesh(3), torch.randn(4, 2), Shard(0))
+    for name in ("amax", "amin", "norm inf"):
+        check(name, lambda x, name=name: REDUCTIONS[name](x, 0), rows)
+    check("max", torch.max, rows)
+
+
 @isolated(fake=4)
 def test_reductions_that_commute_cost_what_they_did():
     mesh = make_mesh(2, 2)
