@@ -9,6 +9,7 @@ import os
 from unittest import mock
 
 import torch
+import vllm.envs
 import vllm.platforms
 from vllm.platforms.cpu import CpuPlatform
 
@@ -51,6 +52,7 @@ def warm_up():
     for module in ("vllm.compilation.piecewise_backend", "torch._inductor.compile_fx"):
         importlib.import_module(module)
     make_config()
+    vllm.envs.compile_factors()  # digests this project's source, so an edit during the run cannot change the key
     torch._inductor.codecache.torch_key()
     torch._inductor.cpu_vec_isa.pick_vec_isa()
 
