@@ -52,6 +52,13 @@ def test_extrema_over_an_empty_shard():
     check("max", torch.max, rows)
 
 
+@isolated(gloo=2)
+def test_an_empty_list_of_dims_means_all():
+    rows = laid_out(make_mesh(2), torch.randn(4, 2), Shard(0))
+    for name in ("sum", "mean", "amax", "norm 2"):
+        check(name, lambda x, name=name: REDUCTIONS[name](x, []), rows)
+
+
 @isolated(fake=4)
 def test_reductions_that_commute_cost_what_they_did():
     mesh = make_mesh(2, 2)
