@@ -48,6 +48,7 @@ def test_two_mesh_dimensions():
     mesh = make_mesh(3, 2)
     check("sum + product", torch.add, pending(mesh, "sum"), pending(mesh, "product", mesh_dim=1))
     grid = laid_out(mesh, torch.randn(6, 4), Shard(0), Shard(1))
+    check("pad", lambda x: torch.nn.functional.pad(x, (1, 2), value=3.0), pending(mesh, "sum", mesh_dim=1))
     check("new_ones", lambda x: x.sum(0).new_ones(4), grid)
     check("index_select", lambda x, at: x.sum(0).index_select(0, at), grid, laid_out(mesh, torch.tensor([3, 0, 1])))
 
