@@ -33,7 +33,7 @@ def tests(session: nox.Session, torch: str) -> None:
 
 
 @nox.session
-@nox.parametrize("python,torch", [("3.10", "2.12.1"), ("3.14", NEWEST_TORCH)], ids=["oldest", "newest"])
+@nox.parametrize("python,torch", [("3.10", "2.12.1"), ("3.15", NEWEST_TORCH)], ids=["oldest", "newest"])
 def pythons(session: nox.Session, torch: str) -> None:
     """The test suite on the oldest and the newest Python, where the fingerprints must be the same."""
     install(session, f"torch=={torch}")

@@ -16,7 +16,7 @@ from dtensor_fixes.patching.source import find_definition, module_file
 ABSENT = "absent"
 BYTECODE_ONLY = "bytecode only"
 
-_IGNORED_FIELDS = frozenset({"annotation", "returns", "type_comment", "type_params", "ctx", "kind"})
+_IGNORED_FIELDS = frozenset({"annotation", "returns", "type_comment", "type_params", "ctx", "kind", "is_lazy"})
 
 
 def fingerprint(function: ast.FunctionDef) -> str:

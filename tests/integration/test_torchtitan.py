@@ -16,9 +16,7 @@ def stock(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def patched(tmp_path_factory):
-    results = launch(
-        tmp_path_factory.mktemp("patched"), "llama3", "deepseek_v3", "applied_fixes", patched=True
-    )
+    results = launch(tmp_path_factory.mktemp("patched"), "llama3", "deepseek_v3", "applied_fixes", patched=True)
     assert results["started_patched"] and "strided-row-order" in results["applied_fixes"]
     return results
 
