@@ -23,8 +23,9 @@ def treat_strided_as_sharded(propagate: Propagate) -> Propagate:
         def ignores_stride(plan: Plan, mesh_dim: int) -> bool:
             if not any(isinstance(spec.placements[mesh_dim], _StridedShard) for spec in plan.used):
                 return False
-            # Reshapes make and unmake strided shards on purpose, and a destination cannot be gathered first.
-            if plan.name in RESHAPING_OPS or plan.schema.op._schema.is_mutable:
+            # Reshapes make and unmake strided shards on purpose, a factory reads nothing of its input, and a
+            # destination cannot be gathered first.
+            if plan.name in RESHAPING_OPS or plan.name.startswith("new_") or plan.schema.op._schema.is_mutable:
                 return False
             return not _mirrors(plan, _plan_for_plain_shards(functools.partial(propagate, self), plan), mesh_dim)
 
