@@ -1,6 +1,8 @@
+import gc
 import os
 
 import hypothesis
+import pytest
 
 import dtensor_fixes  # noqa: F401
 
@@ -28,3 +30,13 @@ def pytest_configure(config):
     from dtensor_fixes.reproducers import harness
 
     harness.DEVICE = config.getoption("device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_compiler(request):
+    from dtensor_fixes.reproducers import harness
+
+    if request.config.getoption("device") == "cpu":
+        harness.warm_up()
+    yield
+    gc.unfreeze()

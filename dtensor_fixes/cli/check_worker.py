@@ -6,18 +6,28 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator, Sequence
 
 from dtensor_fixes._process import CATALOG
 
 
-def run_reproducer(fix_id: str, timeout: float) -> dict[str, str]:
+def run_reproducers(ids: Sequence[str], timeout: float) -> Iterator[dict[str, str]]:
     import torch.distributed
 
     if not torch.distributed.is_available():
-        return {"outcome": "skipped", "detail": "this torch was built without torch.distributed"}
+        yield from [{"outcome": "skipped", "detail": "this torch was built without torch.distributed"}] * len(ids)
+        return
     from dtensor_fixes.reproducers import harness
 
     harness.TIME_LIMIT_SECONDS = timeout
+    if len(ids) > 2:
+        harness.warm_up()
+    yield from map(_run_reproducer, ids)
+
+
+def _run_reproducer(fix_id: str) -> dict[str, str]:
+    from dtensor_fixes.reproducers import harness
+
     try:
         importlib.import_module(CATALOG.reproducer_module(CATALOG.find(fix_id))).reproduce()
     except harness.NotApplicable as reason:
@@ -38,8 +48,8 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with open(os.dup(1), "w") as results:
         os.dup2(2, 1)  # Whatever torch or a reproducer prints stays out of the results.
-        for fix_id in sys.argv[2:]:
-            print(json.dumps(run_reproducer(fix_id, float(sys.argv[1]))), file=results, flush=True)
+        for result in run_reproducers(sys.argv[2:], float(sys.argv[1])):
+            print(json.dumps(result), file=results, flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ forked, so that torch is imported only once. `export` copies what a reproducer u
 import contextlib
 import datetime
 import functools
+import gc
+import importlib
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -59,6 +61,17 @@ def isolated(gloo: int = 0, fake: int = 0, rank: int = 0) -> Callable[[Callable[
         return run
 
     return decorate
+
+
+def warm_up() -> None:
+    """Pays once, before any fork, for the compiler's lazy imports and tables, which cost each rank over a second."""
+    for module in ("networkx", "torch._inductor.compile_fx", "torch._inductor.fx_passes.joint_graph"):
+        with contextlib.suppress(ImportError):  # A reproducer that needs the module reports it.
+            importlib.import_module(module)
+    # No DTensor, whose caches must stay empty, and no backward pass, after which a fork could not run one.
+    compiled(lambda x: x.sin(), dynamic=True)(torch.ones(2))
+    torch._dynamo.reset()
+    gc.freeze()  # Or each rank's collector walks, and so copies, the whole heap.
 
 
 def make_mesh(*shape: int, names: Sequence[str] | None = None) -> DeviceMesh:

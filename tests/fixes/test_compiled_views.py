@@ -1,12 +1,9 @@
-import pytest
 import torch
 from torch._dynamo.testing import AotEagerAndRecordGraphs, CompileCounterWithBackend
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh, refusal
 from tests.releases import TORCH, needs_torch
-
-pytestmark = pytest.mark.usefixtures("warm_compiler")
 
 
 def views(x):

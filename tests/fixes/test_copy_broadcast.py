@@ -1,9 +1,6 @@
-import pytest
 import torch
 
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, refusal
-
-pytestmark = pytest.mark.usefixtures("warm_compiler")
 
 
 @isolated()

@@ -1,9 +1,6 @@
-import pytest
 import torch
 
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, refusal
-
-pytestmark = pytest.mark.usefixtures("warm_compiler")
 
 NO_ROW, ONE_ROW, THREE_ROWS = torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 1, 1]])
 

@@ -8,7 +8,7 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, m
 from tests.fixes.collectives import with_collectives
 from tests.releases import needs_torch
 
-pytestmark = [needs_torch("2.11", "collectives are never merged"), pytest.mark.usefixtures("warm_compiler")]
+pytestmark = needs_torch("2.11", "collectives are never merged")
 
 R, P, S = Replicate(), Partial(), Shard(0)
 

@@ -1,4 +1,3 @@
-import pytest
 import torch
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import loss_parallel
@@ -8,8 +7,6 @@ import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
 from tests.releases import needs_torch
-
-pytestmark = pytest.mark.usefixtures("warm_compiler")
 
 
 def entropy(scores, labels):

@@ -8,8 +8,6 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, m
 from tests.fixes.collectives import with_collectives
 from tests.releases import TORCH
 
-pytestmark = pytest.mark.usefixtures("warm_compiler")
-
 R = Replicate()
 
 

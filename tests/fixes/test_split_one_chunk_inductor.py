@@ -1,10 +1,7 @@
-import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated
-
-pytestmark = pytest.mark.usefixtures("warm_compiler")
 
 
 @isolated()
