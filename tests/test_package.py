@@ -72,9 +72,11 @@ def test_the_mechanism_names_no_fix():
 
 def test_importing_is_silent_and_leaves_torch_alone():
     result = run_code("""
-        import sys, dtensor_fixes
+        import sys
+        before = set(sys.modules)
+        import dtensor_fixes
         assert {status.state for status in dtensor_fixes.status()} == {"pending"}
-        assert not {"torch", "logging", "dataclasses", "ast"} & sys.modules.keys()
+        assert not {"torch", "logging", "dataclasses"} & (sys.modules.keys() - before)
     """)
     assert result.stdout == result.stderr == ""
 

@@ -19,7 +19,7 @@ def check(library):
     return {row["id"]: row for row in report["fixes"]}
 
 
-@pytest.mark.parametrize("fix", CATALOG, ids=lambda fix: fix.id)
+@pytest.mark.parametrize("fix", list(CATALOG), ids=lambda fix: fix.id)
 def test_stock_fails_where_recorded_and_patched_passes(fix):
     version = installed_version(fix.library)
     if version is None:

@@ -43,7 +43,7 @@ class Definition(NamedTuple):
 
     @property
     def node(self) -> ast.stmt:
-        return ast.parse(self.text).body[0]
+        return _parse_statement(self.text)
 
 
 class Uses(NamedTuple):
@@ -93,6 +93,7 @@ def gather(roots: Iterable[Definition]) -> list[Definition]:
     return sorted(found.values(), key=lambda each: (_import_depth(each.module), each.module, each.line))
 
 
+@functools.cache
 def uses(node: ast.stmt) -> Uses:
     source = "from __future__ import annotations\n" + ast.unparse(node)
     result = Uses(set(), set(), set())
@@ -120,6 +121,11 @@ def imports_of(statement: ast.stmt) -> list[Import]:
         module = "." * statement.level + (statement.module or "")
         return [Import(module, alias.name, alias.asname or "") for alias in statement.names]
     return []
+
+
+@functools.cache
+def _parse_statement(text: str) -> ast.stmt:
+    return ast.parse(text).body[0]
 
 
 def _collect_globals(scope: symtable.SymbolTable, result: Uses, in_function: bool) -> None:

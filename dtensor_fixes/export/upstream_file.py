@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import importlib
 import re
 import textwrap
@@ -67,7 +68,7 @@ class UpstreamFile:
     @property
     def after(self) -> str:
         lines = self._text.splitlines(keepends=True)
-        imports = _leading_imports(self._text)
+        imports = _leading_imports(self.before)  # Edits come after them.
         block = format_import_block(self._new_imports, self._annotation_imports)
         lines.insert((imports[-1].end_lineno or 0) if imports else 0, block)
         return "".join(lines)
@@ -101,6 +102,7 @@ class UpstreamFile:
         return found.start + start, found.start + end, " " * node.col_offset
 
 
+@functools.cache
 def _leading_imports(text: str) -> list[ast.stmt]:
     """The top-level imports that come before the first function or class."""
     imports = []

@@ -7,9 +7,9 @@ import functools
 import importlib
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 
@@ -33,7 +33,7 @@ class ImportHook:
         self._watched = {name for module in modules for name in lineage(module)}
         self._on_import = on_import
         self._searching: set[tuple[int, str]] = set()
-        self._callback = _Callback()
+        self._imports = _ImportsUnderWay()
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -41,7 +41,7 @@ class ImportHook:
     def has_run(self, module: str) -> bool:
         """Whether the module and its packages have run to their end, so that this thread can use them at once."""
         return all(
-            sys.modules.get(name) is not None and (not is_importing(name) or name in self._callback.modules)
+            sys.modules.get(name) is not None and (not is_importing(name) or name in self._imports.reporting)
             for name in lineage(module)
         )
 
@@ -64,33 +64,52 @@ class ImportHook:
         finally:
             self._searching.remove(search)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _NotifyingLoader(spec, self._notify)  # type: ignore[assignment]
+            spec.loader = _NotifyingLoader(spec, self._run)  # type: ignore[assignment]
         return spec
 
     def imported_since(self, module: str) -> set[str]:
-        """The modules that may have run since `module` did: those of the import that has just ended, or else all."""
-        older = next(reversed(self._callback.modules.values()), set())
-        return set(sys.modules) - (set() if module in older else older)
+        """The modules that may have run since `module` began to; all of them, unless that was in this very import.
 
-    def _notify(self, name: str, older: set[str]) -> None:
-        self._callback.modules[name] = older
+        Looking for aliases in only these saves much of the time that patching takes.
+        """
+        if threading.active_count() > 1:
+            return set(sys.modules)  # Another thread may have been running any of them meanwhile.
+        return set(sys.modules) - self._imports.finished_before.get(module, set())
+
+    def _run(self, name: str, execute: Callable[[], None]) -> None:
+        imports = self._imports
+        is_outermost = not imports.finished_before
+        imports.finished_before[name] = set(sys.modules) - {name, "__main__", *_modules_on_stack()}
         try:
+            execute()
+            imports.reporting.add(name)
             self._on_import()
         finally:
-            del self._callback.modules[name]
+            imports.reporting.discard(name)
+            if is_outermost:
+                imports.finished_before.clear()
 
 
-class _Callback(threading.local):
+class _ImportsUnderWay(threading.local):
     def __init__(self) -> None:
-        # The modules whose end this thread is reporting, each with the modules that were there before it ran.
-        self.modules: dict[str, set[str]] = {}
+        # For each watched module that this thread's current import has reached: the modules that were done by then.
+        self.finished_before: dict[str, set[str]] = {}
+        # Those that have run, and are only waiting for the callback to return.
+        self.reporting: set[str] = set()
+
+
+def _modules_on_stack() -> Iterator[str]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        yield frame.f_globals.get("__name__", "")
+        frame = frame.f_back
 
 
 class _NotifyingLoader:
-    def __init__(self, spec: ModuleSpec, notify: Callable[[str, set[str]], None]) -> None:
+    def __init__(self, spec: ModuleSpec, run: Callable[[str, Callable[[], None]], None]) -> None:
         self._spec = spec
         self._loader: Any = spec.loader
-        self._notify = notify
+        self._run = run
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
@@ -98,6 +117,4 @@ class _NotifyingLoader:
     def exec_module(self, module: ModuleType) -> None:
         # The module keeps its real loader, whose type importlib.resources and pkg_resources look at.
         module.__loader__ = self._spec.loader = self._loader
-        older = set(sys.modules) - {self._spec.name, "__main__"}
-        self._loader.exec_module(module)
-        self._notify(self._spec.name, older)
+        self._run(self._spec.name, lambda: self._loader.exec_module(module))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable
 
 from dtensor_fixes.patching.aliases import rebind_in_modules, rebind_in_tables
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.own_code import functions_behind
+from dtensor_fixes.patching.own_code import hide_from_dynamo
 from dtensor_fixes.patching.record import Fix, Patch, Replace, State, Status, Target
 from dtensor_fixes.patching.site import Layer, Site
-from dtensor_fixes.patching.torch_state import clear_caches, keep_dynamo_out
+from dtensor_fixes.patching.torch_state import clear_caches
 
 Layers = dict[Target, Layer]
 
@@ -26,8 +25,7 @@ def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> Layer
         for patch in patches
     }
     for module in {catalog.locate(fix, patch.by)[0] for patch in patches}:
-        for function in functions_behind(sys.modules[module]):
-            keep_dynamo_out(function)
+        hide_from_dynamo(module)
     return layers
 
 

@@ -8,10 +8,11 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 from dtensor_fixes.patching.source import install_root
+from dtensor_fixes.patching.torch_state import keep_dynamo_out
 
 PACKAGES = ("dtensor_fixes", "fx_partition", "meta_overrides")
 
@@ -20,19 +21,17 @@ def is_own(module: str | None) -> bool:
     return (module or "").partition(".")[0] in PACKAGES
 
 
-def functions_behind(module: ModuleType) -> Iterator[FunctionType]:
-    """The functions and methods of `module`, and of the project's modules that it imports from."""
-    pending, seen = [module.__name__], {module.__name__}
-    while pending:
-        name = pending.pop()
-        for value in list(vars(sys.modules[name]).values()):
-            if not isinstance(value, FunctionType | type):
-                continue
-            if value.__module__ == name:
-                yield from _functions_of(value)
-            elif is_own(value.__module__) and value.__module__ not in seen:
-                seen.add(value.__module__)
-                pending.append(value.__module__)
+@functools.cache
+def hide_from_dynamo(module: str) -> None:
+    """Keeps Dynamo out of the functions and methods of `module`, and of the project's modules that it imports from."""
+    for value in list(vars(sys.modules[module]).values()):
+        if not isinstance(value, FunctionType | type):
+            continue
+        if value.__module__ == module:
+            for function in _functions_of(value):
+                keep_dynamo_out(function)
+        elif is_own(value.__module__):
+            hide_from_dynamo(value.__module__)
 
 
 def _functions_of(value: Callable[..., Any]) -> Iterator[FunctionType]:

@@ -46,7 +46,8 @@ def find_definition(text: str, qualname: str) -> Definition | None:
         if not classes:
             return None
         class_start, class_indent = classes[-1]
-        scope = class_start, _block_end(text, class_start, class_indent)
+        following = re.compile(rf"\n[ \t]{{0,{class_indent}}}(?:class |def |@)").search(text, class_start)
+        scope = class_start, following.start() if following else len(text)
         indent = min((indent for _, indent in _statements(text, r"def +\w", *scope)), default=0)
     else:
         scope, indent = (0, len(text)), 0

@@ -97,15 +97,16 @@ def test_a_fix_that_raises_half_way():
 
 def test_reloading_a_target():
     code = """
-        import importlib, torch.distributed.tensor._utils as utils
-        stale = utils._compute_local_shape_and_global_offset
-        importlib.reload(utils)
+        import importlib
+        target = importlib.import_module("torch.fx.passes.split_module")
+        stale = target.split_module
+        importlib.reload(target)
         importlib.reload(dtensor_fixes)
-        fresh = utils._compute_local_shape_and_global_offset
+        fresh = target.split_module
         assert fresh is not stale and hasattr(fresh, "__wrapped__")
         assert "unrecognized" not in [status.state for status in dtensor_fixes.status()]
     """
-    assert "torch.distributed.tensor._utils was reloaded" in only_message(HELPERS, code)
+    assert "torch.fx.passes.split_module was reloaded" in only_message(HELPERS, code)
 
 
 def test_apply_and_revert_racing_with_imports_then_a_fork():
