@@ -1,12 +1,15 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
+HERE = Path(__file__).parent
+
 setup(
     name="dtensor-fixes",
-    version="0.1.0",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "dtensor_fixes" / "__init__.py").read_text())[0],
     description="Repairs DTensor placement logic, meta kernels and FX graph partitioning in the running process",
-    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
     install_requires=["torch>=2.9"],

@@ -21,13 +21,16 @@ def verify_ranks(group: ProcessGroup | None = None) -> None:
     import torch
     import torch.distributed as dist
 
+    from dtensor_fixes.patching.own_code import source_digest
+
     if not dist.is_available() or not dist.is_initialized():
         raise RuntimeError("verify_ranks() needs a process group: call torch.distributed.init_process_group() first")
     if dist.get_rank(group) < 0:
         return  # As with torch's collectives, a rank outside the group takes no part.
     # A pending fix counts: it lands before its target can run, and ranks need not import the same modules.
     in_force = [status.id for status in PATCHER.status() if status.state in (State.APPLIED, State.PENDING)]
-    reports = [text.split() for text in _all_gather_text(" ".join([torch.__version__, *in_force]), group)]
+    versions = f"{torch.__version__}/{source_digest()[:8]}"
+    reports = [text.split() for text in _all_gather_text(" ".join([versions, *in_force]), group)]
     ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
     differences = _describe_differences(dict(zip(ranks, reports)))
     if differences:
@@ -52,13 +55,14 @@ def _all_gather_text(text: str, group: ProcessGroup | None) -> list[str]:
 
 
 def _describe_differences(reports: dict[int, list[str]]) -> list[str]:
-    """Each report is a rank's torch version followed by the ids of its fixes."""
+    """Each report is a rank's "torch version/source digest" followed by the ids of its fixes."""
     differences = []
-    versions = sorted({report[0] for report in reports.values()})
-    if len(versions) > 1:
-        for version in versions:
-            ranks = [rank for rank, report in reports.items() if report[0] == version]
-            differences.append(f"torch {version} on {_name_ranks(ranks)}")
+    for position, label in enumerate(["torch", "dtensor-fixes with source digest"]):
+        ranks_with: dict[str, list[int]] = {}
+        for rank, report in reports.items():
+            ranks_with.setdefault(report[0].split("/")[position], []).append(rank)
+        if len(ranks_with) > 1:
+            differences += [f"{label} {version} on {_name_ranks(ranks)}" for version, ranks in ranks_with.items()]
     missing_from: dict[tuple[int, ...], list[str]] = {}
     for fix_id in sorted({fix_id for report in reports.values() for fix_id in report[1:]}):
         if without := tuple(rank for rank, report in reports.items() if fix_id not in report):

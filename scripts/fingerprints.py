@@ -184,10 +184,14 @@ def main() -> int:
     args = parser.parse_args()
     library, _, version = (args.drop or args.previous or args.library or "").partition("==")
     try:
-        fixes = [fix for fix in CATALOG.select(args.fix) if library in ("", fix.library)]
+        fixes = [fix for fix in CATALOG.select(args.fix) if fix.patches and library in ("", fix.library)]
     except ValueError as error:
         parser.error(str(error))
+    if not fixes:
+        parser.error(f"no fix patches {library or 'anything'}")
     if args.drop:
+        if not any(version in read_table(fix) for fix in fixes):
+            parser.error(f"{args.drop} has no fingerprints; give the full version, as in torch==2.16.0")
         for fix in fixes:
             write_table(fix, {known: row for known, row in read_table(fix).items() if known != version}, {})
     elif args.previous:

@@ -11,20 +11,28 @@ from dtensor_fixes.export.upstream_file import UpstreamFile
 from dtensor_fixes.export.writing import format_module
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.record import Fix, Patch, Replace, module_of
+from dtensor_fixes.patching.site import stacking_key
 
 # The patches that the installed release needs, of a fix and of those that it requires.
 Plan = Mapping[Fix, tuple[Patch, ...]]
 
 
 def make_diff(catalog: Catalog, fix: Fix, plan: Plan) -> str:
-    modules = sorted({module_of(patch.target) for patches in plan.values() for patch in patches})
+    """A fix may require one in another library; each library gets its own helper module."""
+    steps: dict[str, list[tuple[Fix, Patch]]] = {}
+    for owner, patches in plan.items():
+        for patch in patches:
+            steps.setdefault(patch.target.partition(".")[0], []).append((owner, patch))
+    return "".join(_library_diff(catalog, fix, library_steps) for library_steps in steps.values())
+
+
+def _library_diff(catalog: Catalog, fix: Fix, steps: list[tuple[Fix, Patch]]) -> str:
+    modules = sorted({module_of(patch.target) for _, patch in steps})
     package = posixpath.commonpath([posixpath.dirname(module.replace(".", "/")) for module in modules]).split("/")
     helper_module = ".".join([*package, f"_{fix.name}"])
     files = {module: UpstreamFile(module, helper_module) for module in modules}
 
-    steps = [(owner, patch) for owner, patches in plan.items() for patch in patches]
-    # Innermost first, as the patches are stacked at run time.
-    for owner, patch in sorted(steps, key=lambda step: (not isinstance(step[1], Replace), step[0].id)):
+    for owner, patch in sorted(steps, key=lambda step: stacking_key(step[0].id, isinstance(step[1], Replace))):
         code_module, name = catalog.locate(owner, patch.by)
         [code] = definitions_behind(code_module, [name])
         module, _, qualname = patch.target.partition(":")

@@ -63,7 +63,8 @@ def _make_description(fix: Fix, plan: Plan) -> str:
         "Root cause": fix.cause,
         "The change": "\n\n".join([fix.change, *included, "\n".join(dict.fromkeys(edits))]),
         "Test plan": textwrap.dedent(f"""\
-            The test runs on a CPU. It fails without `{DIFF_FILE}` and passes with it:
+            The test runs on a CPU and forks its own ranks, so it needs no launcher.
+            It fails without `{DIFF_FILE}` and passes with it:
 
                 patch -p1 < {DIFF_FILE}
                 pytest {name_of_test_file(fix)}"""),

@@ -70,7 +70,10 @@ def _run_test(test: Path) -> tuple[str, str]:
         "PYTEST_ADDOPTS": "",
     }
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--junitxml={report}", test.name]
-    run = subprocess.run(command, cwd=test.parent, env=environment, capture_output=True, text=True)
+    try:
+        run = subprocess.run(command, cwd=test.parent, env=environment, capture_output=True, text=True, timeout=900)
+    except subprocess.TimeoutExpired as error:
+        return "hung", f"It was stopped after {error.timeout:g} seconds."
     case = ElementTree.parse(report).find(".//testcase") if report.exists() else None
     if case is None:
         return "did not run", (run.stdout + run.stderr)[-2000:]

@@ -66,15 +66,15 @@ class Installer:
 
         `imported_since(module)` names the modules that may have taken a function from `module`.
         """
-        if not self._changed:
+        changed, self._changed = self._changed, set()
+        if not changed:
             return
-        for site in self._changed:
+        for site in changed:
             rebind_in_tables(site.tables(), site.swaps())
-        functions = [site for site in self._changed if not site.is_method]
+        functions = [site for site in changed if not site.is_method]
         modules = set().union(*map(imported_since, {site.module for site in functions}))
         rebind_in_modules(modules, {old: new for site in functions for old, new in site.swaps().items()})
         clear_caches()
-        self._changed.clear()
 
     def reloaded_targets(self, modules: set[str]) -> set[Target]:
         """The patched targets in `modules` that a reload has defined anew."""

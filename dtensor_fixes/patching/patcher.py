@@ -5,6 +5,7 @@ The modules that matter only once a target is imported are imported then, to kee
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -119,7 +120,7 @@ class Patcher:
             log.info(f"{change.id}: {change.reason}")
         if reloaded:
             modules = ", ".join(sorted(set(map(module_of, reloaded))))
-            log.warn_once_per_job(f"{modules} was reloaded, so its fixes have been applied again.")
+            log.warn_once_per_job(f"{modules} was reloaded or reset, so its fixes have been applied again.")
         self._report(failures, strict=may_raise and self._settings.strict)
         return bool(changes)
 
@@ -175,7 +176,15 @@ class Patcher:
                     self._obstacles[fix.id] = obstacle
                 else:
                     changed.append(fix)
-        installer.publish(self._hook.imported_since)
+        try:
+            installer.publish(self._hook.imported_since)
+        except Exception as error:
+            # Aliases or caches may now disagree with the new patches, so those come out again.
+            for fix in filter(self._is_installed, changed):
+                installer.uninstall(fix.id)
+                self._obstacles[fix.id] = f"updating torch's aliases and caches raised {type(error).__name__}: {error}"
+            with contextlib.suppress(Exception):  # Aliases are restored first; the caches would fail as before.
+                installer.publish(self._hook.imported_since)
         return [self._status_of(fix) for fix in changed]
 
     def _is_installed(self, fix: Fix) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from types import FunctionType
 from typing import Any
 
 from dtensor_fixes.patching.source import install_root
@@ -34,10 +35,12 @@ def refers_to(wrapper: Any, function: Any, depth: int = 3) -> bool:
         return True
     if depth == 0 or not callable(wrapper):
         return False
-    held = [getattr(wrapper, "func", None), *getattr(wrapper, "__dict__", {}).values()]
-    held.append(getattr(wrapper, "__wrapped__", None))
-    if hasattr(wrapper, "__code__"):
-        held += [wrapper.__globals__.get(name) for name in wrapper.__code__.co_names]
+    if not isinstance(wrapper, FunctionType):
+        held = [getattr(wrapper, name, None) for name in ("func", "__wrapped__")]
+        held += getattr(wrapper, "__dict__", {}).values()
+    else:
+        # Only what its code names: `functools.wraps` sets `__wrapped__` on an outright replacement too.
+        held = [scope.get(name) for scope in (wrapper.__globals__, vars(wrapper)) for name in wrapper.__code__.co_names]
         held += [*(wrapper.__defaults__ or ()), *(wrapper.__kwdefaults__ or {}).values()]
         for cell in wrapper.__closure__ or ():
             with contextlib.suppress(ValueError):  # an empty cell

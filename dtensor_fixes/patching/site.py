@@ -69,7 +69,7 @@ class Binding:
 
     def is_reachable(self) -> bool:
         """Whether a call of the attribute comes here, or would once the entry point is set."""
-        return self.live is self.original or refers_to(self.live, self.entry)
+        return self.live is self.original is self.in_force or refers_to(self.live, self.entry)
 
 
 class Site:
@@ -95,16 +95,23 @@ class Site:
         return bool(self.layers) and not self._is_bound() and self.intruder() is None
 
     def is_wrapped(self) -> bool:
-        return self._is_bound() and self._bindings[-1].live is not self._bindings[-1].entry
+        if not self._is_bound():
+            return False
+        binding = self._bindings[-1]
+        return binding.live is not binding.entry and binding.live is not binding.original
 
     def add(self, fix_id: str, layer: Layer) -> None:
         if layer.replaces and any(other.replaces for name, other in self.layers.items() if name != fix_id):
             raise ValueError(f"two fixes replace {self.target}; one of them must decorate it")
+        owner, name = self._resolve()
+        was_reset = any(binding.owner is owner and binding.live is binding.original for binding in self._bindings)
+        if not self._is_bound() and not was_reset:
+            self._bindings.append(Binding(owner, name))
         if layer.tables is not None:
-            list(layer.tables())  # If this fails, let it fail now, before anything has changed.
+            ours = {id(function) for binding in self._bindings for function in (binding.original, binding.entry)}
+            if all(ours.isdisjoint(map(id, table.values())) for table in layer.tables()):
+                raise LookupError(f"another function is registered in the place of {self.target}")
             self._tables.add(layer.tables)
-        if not self._is_bound():
-            self._bindings.append(Binding(*self._resolve()))
         self._set_layers({**self.layers, fix_id: layer})
 
     def remove(self, fix_id: str) -> None:
@@ -114,6 +121,8 @@ class Site:
         """What other holders of the function should hold now: the entry point, or the original again."""
         if self.layers:
             return {id(binding.original): binding.entry for binding in self._bindings}
+        if self.is_wrapped():
+            return {}  # The wrapper may reach the entry point through an alias, and must go on doing so.
         return {id(binding.entry): binding.original for binding in self._bindings}
 
     def tables(self) -> list[Table]:
@@ -137,13 +146,13 @@ class Site:
         return functools.reduce(getattr, classes, sys.modules[self.module]), name
 
 
-def stacking_order(layers: dict[str, Layer]) -> list[Layer]:
+def stacking_key(fix_id: str, replaces: bool) -> tuple[bool, str]:
     """Innermost first: the replacement, then the decorators by id, whatever order they were applied in."""
-    return [layers[fix_id] for fix_id in sorted(layers, key=lambda fix_id: (not layers[fix_id].replaces, fix_id))]
+    return not replaces, fix_id
 
 
 def compose(function: Function, layers: dict[str, Layer]) -> Function:
-    for layer in stacking_order(layers):
+    for _, layer in sorted(layers.items(), key=lambda item: stacking_key(item[0], item[1].replaces)):
         function = layer.code if layer.replaces else layer.code(function)
     return function
 

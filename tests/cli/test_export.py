@@ -7,24 +7,24 @@ import torch
 from dtensor_fixes._process import CATALOG
 from dtensor_fixes.cli import main
 from dtensor_fixes.export.verify import verify_kit
+from dtensor_fixes.patching.recognition import installed_version
 from dtensor_fixes.reproducers.harness import isolated
 from tests.programs import run_command
 
 SITE_PACKAGES = Path(torch.__file__).parents[1]
-TORCH_FIXES = [fix for fix in CATALOG if fix.library == "torch"]
-NEEDED = [fix for fix in TORCH_FIXES if fix.affected.include(torch.__version__)]
+NEEDED = [fix for fix in CATALOG if (version := installed_version(fix.library)) and fix.patches_for(version)]
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kits")
-    return folder, run_command("export", "--out", folder, *(fix.id for fix in TORCH_FIXES)).stdout
+    return folder, run_command("export", "--out", folder, "--all").stdout
 
 
 def test_every_needed_fix_has_a_kit_that_applies_and_stands_alone(exported):
     folder, output = exported
     assert sorted(path.name for path in folder.iterdir()) == [fix.id for fix in NEEDED]
-    assert all(f"{fix.id}: skipped, not needed" in output for fix in TORCH_FIXES if fix not in NEEDED)
+    assert all(f"{fix.id}: skipped, not needed" in output for fix in CATALOG if fix not in NEEDED)
     for fix in NEEDED:
         kit = folder / fix.id
         assert sorted(path.name for path in kit.iterdir()) == ["PR.md", "fix.diff", f"test_{fix.id}.py"]

@@ -144,8 +144,9 @@ def test_a_fix_whose_code_does_not_import_leaves_nothing(toy):
     [
         "ours = toy.maths.double; toy.maths.double = lambda x: ours(x) + 100",
         "toy.maths.double = (lambda ours: lambda x: ours(x) + 100)(toy.maths.double)",
+        "from toy.maths import double as ours; toy.maths.double = lambda x: ours(x) + 100",
     ],
-    ids=["global", "closure"],
+    ids=["global", "closure", "alias"],
 )
 def test_a_later_wrapper_survives_and_follows_revert_and_apply(toy, wrap):
     toy.run(f"""
@@ -173,7 +174,45 @@ def test_a_reload_is_patched_again_and_old_classes_stay_patched(toy):
         patcher.revert(catalog)
         assert (answers(), old.half(12)) == (STOCK, 4)
     """)
-    assert our_messages(result) == ["dtensor-fixes: toy.maths was reloaded, so its fixes have been applied again."]
+    [message] = our_messages(result)
+    assert "toy.maths was reloaded" in message
+
+
+def test_a_stock_function_that_is_put_back_is_patched_again(toy):
+    result = toy.run("""
+        import toy.maths
+        saved = toy.maths.double
+        start()
+        toy.maths.double = saved
+        assert (states(), answers()) == (["applied"] * 2, PATCHED)
+    """)
+    assert len(our_messages(result)) == 1
+
+
+def test_a_later_replacement_is_reported_even_if_it_borrows_our_name(toy):
+    toy.run("""
+        import functools, toy.maths
+        start()
+        toy.maths.double = functools.wraps(toy.maths.double)(lambda x: 0)
+        assert states() == ["unrecognized"] * 2
+    """)
+
+
+def test_a_table_that_holds_someone_elses_function(toy):
+    result = toy.run("import toy.maths; toy.maths.TABLE['double'] = abs; start(); assert answers()[0] == 7")
+    [warning] = our_messages(result)
+    assert "another function is registered" in warning
+
+
+def test_caches_that_cannot_be_cleared_leave_stock_in_force(toy):
+    result = toy.run("""
+        import types
+        sys.modules["torch._ops"] = types.SimpleNamespace(cached_ops=[object()])
+        start()
+        assert (answers(), states()) == (STOCK, ["unrecognized"] * 2)
+    """)
+    [warning] = our_messages(result)
+    assert "_dispatch_cache" in warning
 
 
 def test_starting_while_another_thread_imports_the_target(toy):
