@@ -78,7 +78,7 @@ def definitions_behind(module: str, names: Iterable[str]) -> list[Definition]:
     return [meaning for name in sorted(names) for meaning in resolve(module, name) if isinstance(meaning, Definition)]
 
 
-def gather(roots: Iterable[Definition]) -> list[Definition]:
+def gather(roots: Iterable[Definition], with_annotations: bool = True) -> list[Definition]:
     """`roots` and every definition that they reach, in an order in which they can stand in one module."""
     found: dict[str, Definition] = {}
     pending = list(roots)
@@ -86,7 +86,9 @@ def gather(roots: Iterable[Definition]) -> list[Definition]:
         definition = pending.pop()
         if definition.name not in found:
             found[definition.name] = definition
-            pending += definitions_behind(definition.module, uses(definition.node).all)
+            used = uses(definition.node)
+            names = used.all if with_annotations else used.when_defined | used.when_called
+            pending += definitions_behind(definition.module, names)
         elif found[definition.name].text != definition.text:
             modules = f"{found[definition.name].module} and {definition.module}"
             raise ExportError(f"{modules} both define {definition.name}; rename one")

@@ -6,7 +6,7 @@ import difflib
 import posixpath
 from collections.abc import Mapping
 
-from dtensor_fixes.export.definitions import Import, definitions_behind, gather
+from dtensor_fixes.export.definitions import Import, definitions_behind
 from dtensor_fixes.export.upstream_file import UpstreamFile
 from dtensor_fixes.export.writing import format_module
 from dtensor_fixes.patching.catalog import Catalog
@@ -46,7 +46,7 @@ def _library_diff(catalog: Catalog, fix: Fix, steps: list[tuple[Fix, Patch]]) ->
         return not all(any(each.module == wanted.module for each in file.imports) for file in files.values())
 
     diffs = [_file_diff(file.path, file.before, file.after) for file in files.values()]
-    if helpers := gather(helper for file in files.values() for helper in file.helpers):
+    if helpers := [helper for file in files.values() for helper in file.helpers]:
         path = helper_module.replace(".", "/") + ".py"
         diffs.append(_file_diff(path, "", format_module(fix.change, helpers, would_cycle)))
     return "".join(diffs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from dtensor_fixes.export.definitions import Definition, Import, definitions_behind, gather
+from dtensor_fixes.export.definitions import Definition, Import, definitions_behind
 from dtensor_fixes.export.diff import Plan, make_diff
 from dtensor_fixes.export.writing import format_imports, format_module
 from dtensor_fixes.patching.catalog import Catalog
@@ -22,13 +22,9 @@ def make_kit(catalog: Catalog, fix: Fix, plan: Plan) -> dict[str, str]:
     """The text of each file, by name."""
     return {
         DIFF_FILE: make_diff(catalog, fix, plan),
-        name_of_test_file(fix): _make_test(fix, gather(_reproducer(catalog, fix))),
+        name_of_test_file(fix): _make_test(fix, definitions_behind(catalog.reproducer_module(fix), ["reproduce"])),
         "PR.md": _make_description(fix, plan),
     }
-
-
-def _reproducer(catalog: Catalog, fix: Fix) -> list[Definition]:
-    return definitions_behind(catalog.reproducer_module(fix), ["reproduce"])
 
 
 def _make_test(fix: Fix, definitions: list[Definition]) -> str:

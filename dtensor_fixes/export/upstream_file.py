@@ -95,7 +95,7 @@ class UpstreamFile:
         node, lines = found.node, self._text[found.start : found.end].splitlines(keepends=True)
         first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
         outer = [each for each in node.decorator_list if _OUTER_DECORATOR.search(ast.unparse(each).partition("(")[0])]
-        if [argument.arg for argument in node.args.args[:1]] == ["self"]:
+        if node.col_offset and [argument.arg for argument in node.args.args[:1]] == ["self"]:
             outer = []  # As at run time, a static method that takes `self` becomes a plain one.
         skipped = (outer[-1].end_lineno or 0) - first_line + 1 if outer else 0
         start, end = (len("".join(lines[:count])) for count in (skipped, (node.end_lineno or 0) - first_line + 1))

@@ -79,5 +79,5 @@ def _run_test(test: Path) -> tuple[str, str]:
         return "did not run", (run.stdout + run.stderr)[-2000:]
     for tag, outcome in {"error": "did not run", "failure": "failed", "skipped": "was skipped"}.items():
         if (problem := case.find(tag)) is not None:
-            return outcome, (problem.text or "")[-2000:]
+            return outcome, "\n".join((problem.text or "").splitlines()[-25:])
     return "passed", ""

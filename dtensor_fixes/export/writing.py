@@ -8,7 +8,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 
-from dtensor_fixes.export.definitions import Definition, ExportError, Import, imports_behind, uses
+from dtensor_fixes.export.definitions import Definition, ExportError, Import, gather, imports_behind, uses
 
 _LINE_LENGTH = 88
 
@@ -34,11 +34,12 @@ def format_imports(imports: Iterable[Import], indent: str = "") -> str:
     return textwrap.indent("\n".join(sections), indent)
 
 
-def format_import_block(imports: set[Import], for_annotations: set[Import]) -> str:
-    if not for_annotations:
+def format_import_block(imports: set[Import], for_annotations: set[Import], type_aliases: str = "") -> str:
+    if not for_annotations and not type_aliases:
         return format_imports(imports)
     eager = format_imports({*imports, Import("typing", "TYPE_CHECKING")})
-    return f"{eager}\n\nif TYPE_CHECKING:\n{format_imports(for_annotations, '    ')}"
+    lazy = "\n".join(filter(None, [format_imports(for_annotations), type_aliases]))
+    return f"{eager}\n\nif TYPE_CHECKING:\n{textwrap.indent(lazy, '    ')}"
 
 
 def with_local_imports(definition: Definition, is_local: Callable[[Import], bool]) -> str:
@@ -58,19 +59,26 @@ def with_local_imports(definition: Definition, is_local: Callable[[Import], bool
     return "".join(lines)
 
 
-def format_module(docstring: str, definitions: Sequence[Definition], would_cycle: Callable[[Import], bool]) -> str:
-    """One module that holds `definitions`. Imports that `would_cycle` move into the functions that use them."""
+def format_module(docstring: str, roots: Sequence[Definition], would_cycle: Callable[[Import], bool]) -> str:
+    """One module that holds `roots` and what they reach.
+
+    Imports that `would_cycle` move into the functions that use them, or under TYPE_CHECKING with the type aliases.
+    """
+    definitions, at_run_time = gather(roots), gather(roots, with_annotations=False)
+    aliases = [each for each in definitions if each not in at_run_time and isinstance(each.node, ast.Assign)]
     at_top: set[Import] = set()
     in_annotations: set[Import] = set()
     for definition in definitions:
         used = uses(definition.node)
-        at_top |= imports_behind(definition.module, used.when_defined)
         at_top |= {each for each in imports_behind(definition.module, used.all) if not would_cycle(each)}
-        in_annotations |= imports_behind(definition.module, used.in_annotations)
+        in_annotations |= imports_behind(definition.module, used.in_annotations | used.when_defined)
+        if definition not in aliases:
+            at_top |= imports_behind(definition.module, used.when_defined)
     _refuse_clashes(at_top | in_annotations, definitions)
     header = '"""' + textwrap.fill(docstring, _LINE_LENGTH - 6) + '"""\n\nfrom __future__ import annotations\n\n'
-    bodies = [with_local_imports(definition, lambda each: each not in at_top) for definition in definitions]
-    return "\n\n".join([header + format_import_block(at_top, in_annotations - at_top), *bodies])
+    header += format_import_block(at_top, in_annotations - at_top, "".join(alias.text for alias in aliases))
+    code = [each for each in definitions if each not in aliases]
+    return "\n\n".join([header, *(with_local_imports(each, lambda name: name not in at_top) for each in code)])
 
 
 def _refuse_clashes(imports: set[Import], definitions: Sequence[Definition]) -> None:
