@@ -40,3 +40,9 @@ def warm_compiler(request):
         harness.warm_up()
     yield
     gc.unfreeze()
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device") != "cpu":
+        # A test in this process could start the GPU, after which no fork can use it.
+        items[:] = [item for item in items if item.function.__code__.co_filename.endswith("harness.py")]

@@ -6,7 +6,7 @@ import ast
 import itertools
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dtensor_fixes.export.definitions import Definition, ExportError, Import, gather, imports_behind, uses
 
@@ -43,11 +43,15 @@ def format_import_block(imports: set[Import], for_annotations: set[Import], type
 
 
 def with_local_imports(definition: Definition, is_local: Callable[[Import], bool]) -> str:
-    """The definition's text, in which each function imports for itself what `is_local` picks."""
-    lines, node = definition.text.splitlines(keepends=True), definition.node
-    members = node.body if isinstance(node, ast.ClassDef) else [node]
-    for function in reversed([member for member in members if isinstance(member, ast.FunctionDef)]):
-        if imports := set(filter(is_local, imports_behind(definition.module, uses(function).when_called))):
+    """The definition's text, in which each function imports for itself what `is_local` picks.
+
+    A wrapper's imports go into the wrapper: the decorator around it runs while the library is still importing.
+    """
+    lines, global_names = definition.text.splitlines(keepends=True), uses(definition.node).when_called
+    functions = [node for node in ast.walk(definition.node) if isinstance(node, ast.FunctionDef)]
+    for function in sorted(functions, key=lambda node: node.lineno, reverse=True):
+        names = global_names.intersection(_names_evaluated(function.body))
+        if imports := set(filter(is_local, imports_behind(definition.module, names))):
             first = function.body[0]
             if ast.get_docstring(function) is not None:
                 line = first.end_lineno or 0
@@ -57,6 +61,18 @@ def with_local_imports(definition: Definition, is_local: Callable[[Import], bool
                     line -= 1
             lines.insert(line, format_imports(imports, " " * first.col_offset) + "\n")
     return "".join(lines)
+
+
+def _names_evaluated(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The names in `nodes`, less those in the bodies and annotations of nested functions."""
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            yield node.id
+        elif isinstance(node, ast.FunctionDef):
+            defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
+            yield from _names_evaluated([*node.decorator_list, *defaults])
+        else:
+            yield from _names_evaluated(ast.iter_child_nodes(node))
 
 
 def format_module(docstring: str, roots: Sequence[Definition], would_cycle: Callable[[Import], bool]) -> str:

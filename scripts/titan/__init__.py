@@ -1,1 +1,1 @@
-"""torchtitan 0.4.0's own Trainer on gloo ranks of a CPU, for the integration test and the benchmark."""
+"""torchtitan 0.4.0's own Trainer on a CPU (dp 2 x tp 2, over gloo), for the integration test and the benchmark."""

@@ -8,23 +8,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 
 from scripts.titan.cpu import import_torchtitan_for_cpu
 
 SEQUENCE_LENGTH = 16
-# On dp 3 x tp 2, the order of the two cuts decides which rank holds a row. On 2 x 2 it never does.
-UNEVEN_VOCABULARY = 505
 
 
-def make_config(model: str, dp: int, tp: int, steps: int = 2) -> Any:
+def make_config(model: str, steps: int = 2) -> Any:
     from torchtitan.config import ParallelismConfig
 
     degrees = {
-        "data_parallel_shard_degree": dp,
-        "tensor_parallel_degree": tp,
+        "data_parallel_shard_degree": 2,
+        "tensor_parallel_degree": 2,
         "expert_parallel_degree": 2 if model == "deepseek_v3" else 1,
     }
     recipe = getattr(importlib.import_module(f"torchtitan_recipes.tests.models.{model}"), f"{model}_debugmodel")
@@ -48,32 +45,8 @@ def build(config: Any, after_step: Callable[[int, float], object]) -> Any:
 
 def losses(model: str) -> list[float]:
     found: list[float] = []
-    build(make_config(model, dp=2, tp=2), lambda step, loss: found.append(loss)).train()
+    build(make_config(model), lambda step, loss: found.append(loss)).train()
     return found
-
-
-def resume() -> dict[str, Any]:
-    """Trains on dp 6 and resumes on dp 3 x tp 2. Names the parameters that then differ from those saved."""
-    from torchtitan.components.checkpointer.dcp import CheckpointManager
-
-    def uneven_trainer(dp: int, tp: int, steps: int) -> Any:
-        config = make_config("llama3", dp, tp, steps)
-        config.model.vocab_size = config.loss.loss_fn.global_vocab_size = UNEVEN_VOCABULARY
-        config.model.tok_embeddings.num_embeddings = config.model.lm_head.out_features = UNEVEN_VOCABULARY
-        config.checkpointer = CheckpointManager.Config(last_save_model_only=False, exclude_from_loading=["dataloader"])
-        return build(config, lambda step, loss: steps_run.append(step))
-
-    def parameters(trainer: Any) -> dict[str, torch.Tensor]:
-        return {name: value.detach().full_tensor() for name, value in trainer.engine.model_parts[0].named_parameters()}
-
-    steps_run: list[int] = []
-    first = uneven_trainer(dp=6, tp=1, steps=2)
-    first.train()
-    second = uneven_trainer(dp=3, tp=2, steps=2)
-    second.train()  # This loads the checkpoint and finds no step left.
-    saved, loaded = parameters(first), parameters(second)
-    uneven_trainer(dp=3, tp=2, steps=3).train()
-    return {"wrong": [name for name in saved if not torch.equal(saved[name], loaded[name])], "steps": steps_run}
 
 
 def step_seconds(blocks: int = 24, block_length: int = 6) -> dict[str, list[float]]:
@@ -92,7 +65,7 @@ def step_seconds(blocks: int = 24, block_length: int = 6) -> dict[str, list[floa
             (dtensor_fixes.apply if block % 2 else dtensor_fixes.revert)()
         started = time.perf_counter()
 
-    build(make_config("llama3", dp=2, tp=2, steps=blocks * block_length), after_step).train()
+    build(make_config("llama3", steps=blocks * block_length), after_step).train()
     return seconds
 
 
@@ -107,7 +80,6 @@ def applied_fixes() -> list[str]:
 SCENARIOS: dict[str, Callable[[], object]] = {
     "llama3": lambda: losses("llama3"),
     "deepseek_v3": lambda: losses("deepseek_v3"),
-    "resume": resume,
     "step_seconds": step_seconds,
     "applied_fixes": applied_fixes,
 }

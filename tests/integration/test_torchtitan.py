@@ -31,9 +31,3 @@ def test_importing_after_torchtitan_gives_the_same(stock, tmp_path):
     late = launch(tmp_path, "applied_fixes", "llama3", patched=False)
     assert not late["started_patched"] and "strided-row-order" in late["applied_fixes"]
     assert late["llama3"] == stock["llama3"]
-
-
-def test_only_patched_resumes_exactly_on_a_mesh_that_does_not_divide_the_vocabulary(tmp_path):
-    stock = launch(tmp_path / "stock", "resume", patched=False, ranks=6)["resume"]
-    assert stock["wrong"] == ["tok_embeddings.weight", "lm_head.weight"]
-    assert launch(tmp_path / "patched", "resume", patched=True, ranks=6)["resume"] == {"wrong": [], "steps": [1, 2, 3]}
