@@ -42,7 +42,11 @@ def test_a_stock_fault_is_found_and_shrunk():
     program = Program(0, (2,), False, "inference", start, (Step("x * 2"), FILL, Step("x.neg()")))
     with dtensor_fixes.disabled(), Workers(BACKEND) as stock:
         shrunk = shrink(program, lambda simpler: stock.run(simpler).verdict == "wrong")
-    assert shrunk == Program(0, (2,), False, "forward", start, (FILL,))
+        assert stock.run(shrunk).verdict == "wrong"
+    # On 2.12 the fill alone is right, and the fault shows only with an op after it.
+    assert shrunk == Program(0, (2,), False, "forward", start, (FILL,)) or (
+        TORCH == (2, 12) and shrunk.steps == program.steps[1:]
+    )
     with Workers(BACKEND) as patched:
         assert patched.run(program).verdict == "right"
         crash = Step("x if type(x) is torch.Tensor else __import__('os')._exit(1)")
