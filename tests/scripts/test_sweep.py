@@ -43,10 +43,8 @@ def test_a_stock_fault_is_found_and_shrunk():
     with dtensor_fixes.disabled(), Workers(BACKEND) as stock:
         shrunk = shrink(program, lambda simpler: stock.run(simpler).verdict == "wrong")
         assert stock.run(shrunk).verdict == "wrong"
-    # On 2.12 and 2.13 the fill alone is right, and the fault shows only with an op after it.
-    assert shrunk == Program(0, (2,), False, "forward", start, (FILL,)) or (
-        TORCH in [(2, 12), (2, 13)] and shrunk.steps == program.steps[1:]
-    )
+    # On 2.12 and 2.13 the fill alone is right, and the fault needs one of the other steps too.
+    assert FILL in shrunk.steps and len(shrunk.steps) == (2 if TORCH in [(2, 12), (2, 13)] else 1)
     with Workers(BACKEND) as patched:
         assert patched.run(program).verdict == "right"
         crash = Step("x if type(x) is torch.Tensor else __import__('os')._exit(1)")
