@@ -14,7 +14,7 @@ from scripts.sweep.workers import Workers
 from tests.releases import TORCH, needs_torch
 
 BACKEND = "local" if TORCH >= (2, 11) else "gloo"
-FILL = Step("x.clone().fill_(2)")
+FILL = Step("(x * 3).fill_(2)")
 
 
 def sweep(*arguments):
@@ -42,9 +42,7 @@ def test_a_stock_fault_is_found_and_shrunk():
     program = Program(0, (2,), False, "inference", start, (Step("x * 2"), FILL, Step("x.neg()")))
     with dtensor_fixes.disabled(), Workers(BACKEND) as stock:
         shrunk = shrink(program, lambda simpler: stock.run(simpler).verdict == "wrong")
-        assert stock.run(shrunk).verdict == "wrong"
-    # On 2.12 and 2.13 the fill alone is right, and the fault needs one of the other steps too.
-    assert FILL in shrunk.steps and len(shrunk.steps) == (2 if TORCH in [(2, 12), (2, 13)] else 1)
+    assert shrunk == Program(0, (2,), False, "forward", start, (FILL,))
     with Workers(BACKEND) as patched:
         assert patched.run(program).verdict == "right"
         crash = Step("x if type(x) is torch.Tensor else __import__('os')._exit(1)")
