@@ -99,10 +99,13 @@ def test_reloading_a_target():
     code = """
         import importlib
         target = importlib.import_module("torch.fx.passes.split_module")
-        stale = target.split_module
+        from dtensor_fixes._process import CATALOG
+        patches = CATALOG.find("split-module-unbacked").patches_for(importlib.import_module("torch").__version__)
+        name = patches[0].target.partition(":")[2]
+        stale = getattr(target, name)
         importlib.reload(target)
         importlib.reload(dtensor_fixes)
-        fresh = target.split_module
+        fresh = getattr(target, name)
         assert fresh is not stale and hasattr(fresh, "__wrapped__")
         assert "unrecognized" not in [status.state for status in dtensor_fixes.status()]
     """
