@@ -17,16 +17,20 @@ from dtensor_fixes.patching.site import stacking_key
 Plan = Mapping[Fix, tuple[Patch, ...]]
 
 
-def make_diff(catalog: Catalog, fix: Fix, plan: Plan) -> str:
-    """A fix may require one in another library; each library gets its own helper module."""
+def make_diff(catalog: Catalog, fix: Fix, plan: Plan) -> tuple[str, list[str]]:
+    """The diff, and the functions that it removes.
+
+    A fix may require one in another library; each library gets its own helper module.
+    """
     steps: dict[str, list[tuple[Fix, Patch]]] = {}
     for owner, patches in plan.items():
         for patch in patches:
             steps.setdefault(patch.target.partition(".")[0], []).append((owner, patch))
-    return "".join(_library_diff(catalog, fix, library_steps) for library_steps in steps.values())
+    parts = [_library_diff(catalog, fix, library_steps) for library_steps in steps.values()]
+    return "".join(diff for diff, _ in parts), [name for _, removed in parts for name in removed]
 
 
-def _library_diff(catalog: Catalog, fix: Fix, steps: list[tuple[Fix, Patch]]) -> str:
+def _library_diff(catalog: Catalog, fix: Fix, steps: list[tuple[Fix, Patch]]) -> tuple[str, list[str]]:
     modules = sorted({module_of(patch.target) for _, patch in steps})
     package = posixpath.commonpath([posixpath.dirname(module.replace(".", "/")) for module in modules]).split("/")
     helper_module = ".".join([*package, f"_{fix.name}"])
@@ -45,11 +49,12 @@ def _library_diff(catalog: Catalog, fix: Fix, steps: list[tuple[Fix, Patch]]) ->
             return False
         return not all(any(each.module == wanted.module for each in file.imports) for file in files.values())
 
+    removed = [f"{file.module}.{name}" for file in files.values() for name in file.remove_orphans()]
     diffs = [_file_diff(file.path, file.before, file.after) for file in files.values()]
     if helpers := [helper for file in files.values() for helper in file.helpers]:
         path = helper_module.replace(".", "/") + ".py"
         diffs.append(_file_diff(path, "", format_module(fix.change, helpers, would_cycle)))
-    return "".join(diffs)
+    return "".join(diffs), removed
 
 
 def _file_diff(path: str, before: str, after: str) -> str:

@@ -20,7 +20,8 @@ from dtensor_fixes.export.definitions import (
     names_in,
     uses,
 )
-from dtensor_fixes.export.writing import format_import_block, with_local_imports
+from dtensor_fixes.export.orphans import without_orphans
+from dtensor_fixes.export.writing import format_import_block, format_imports, import_order, with_local_imports
 from dtensor_fixes.patching import source
 
 # These stay outermost, as at run time, where the patched function is what classes and op tables hold.
@@ -32,9 +33,10 @@ class UpstreamFile:
         self.module, self._helper_module = module, helper_module
         self._namespace = vars(importlib.import_module(module))
         root = source.install_root(module) or ""
-        file = Path(source.module_file(root, module) or "")
-        self.path = file.relative_to(root).as_posix()
-        self.before = self._text = file.read_text(encoding="utf-8")
+        self._library = Path(root, module.partition(".")[0])
+        self._file = Path(source.module_file(root, module) or "")
+        self.path = self._file.relative_to(root).as_posix()
+        self.before = self._text = self._file.read_text(encoding="utf-8")
         self.imports = {each for statement in _leading_imports(self.before) for each in imports_of(statement)}
         self.helpers: list[Definition] = []
         self._new_imports: set[Import] = set()
@@ -48,10 +50,9 @@ class UpstreamFile:
     def replace(self, qualname: str, function: Definition) -> None:
         used = uses(function.node)
         self._import_helpers(definitions_behind(function.module, used.all))
-        library = self.module.partition(".")[0]
         missing = {each for each in imports_behind(function.module, used.all) if not self._has(function, each)}
         # A new top-level import from the library itself could close a cycle.
-        late = {each for each in missing if each.package == library or each.binds in self._namespace}
+        late = {each for each in missing if each.package == self._library.name or each.binds in self._namespace}
         late -= imports_behind(function.module, used.when_defined)
         self._new_imports |= missing - late
         self._annotation_imports |= {
@@ -59,18 +60,31 @@ class UpstreamFile:
         }
         text = with_local_imports(function, late.__contains__)
         text = re.sub(rf"^def {function.name}\(", f"def {qualname.rpartition('.')[2]}(", text, count=1, flags=re.M)
+        text = re.sub(r"\bself: \w+", "self", text, count=1)  # It is about to stand inside its class.
         if Import("__future__", "annotations") not in self.imports:
             imported = {each.binds for each in self.imports | self._new_imports}
             text = _quote_annotations(text, used.in_annotations - imported - set(self._namespace["__builtins__"]))
         start, end, indent = self._locate(qualname)
         self._text = self._text[:start] + textwrap.indent(text, indent) + self._text[end:]
 
+    def remove_orphans(self) -> list[str]:
+        """Removes the private functions that only replaced code called, and returns their names."""
+        self._text, removed = without_orphans(self._file, self._library, self.before, self._text)
+        return removed
+
     @property
     def after(self) -> str:
         lines = self._text.splitlines(keepends=True)
-        imports = _leading_imports(self.before)  # Edits come after them.
-        block = format_import_block(self._new_imports, self._annotation_imports)
-        lines.insert((imports[-1].end_lineno or 0) if imports else 0, block)
+        statements = _leading_imports(self.before)  # Edits come after them.
+        added: dict[int, list[Import]] = {}
+        for wanted in self._new_imports:
+            added.setdefault(_line_for(wanted, statements), []).append(wanted)
+        blocks = {line: format_imports(imports) for line, imports in added.items()}
+        if self._annotation_imports:
+            last = max([*blocks, *(statement.end_lineno or 0 for statement in statements)], default=0)
+            blocks[last] = format_import_block(set(added.get(last, ())), self._annotation_imports)
+        for line in sorted(blocks, reverse=True):
+            lines.insert(line, blocks[line])
         return "".join(lines)
 
     def _has(self, function: Definition, wanted: Import) -> bool:
@@ -112,6 +126,16 @@ def _leading_imports(text: str) -> list[ast.stmt]:
         if imports_of(statement):
             imports.append(statement)
     return imports
+
+
+def _line_for(wanted: Import, statements: list[ast.stmt]) -> int:
+    """How many lines come before a new import, so that sorted imports stay sorted."""
+    line = statements[0].lineno - 1 if statements else 0
+    for statement in statements:
+        first = imports_of(statement)[0]
+        if first.module == "__future__" or (first.package and import_order(first) <= import_order(wanted)):
+            line = statement.end_lineno or line
+    return line
 
 
 def _quote_annotations(text: str, undefined: set[str]) -> str:

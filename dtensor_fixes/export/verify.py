@@ -68,6 +68,8 @@ def _run_test(test: Path) -> tuple[str, str]:
         "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode would be written through the links.
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_ADDOPTS": "",
+        "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=test.parent),  # Nothing compiled before the diff is reused.
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     }
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--junitxml={report}", test.name]
     try:

@@ -13,14 +13,14 @@ from dtensor_fixes.export.definitions import Definition, ExportError, Import, ga
 _LINE_LENGTH = 88
 
 
-def format_imports(imports: Iterable[Import], indent: str = "") -> str:
+def import_order(each: Import) -> tuple[bool, bool, str, str]:
     """The standard library first, then the rest."""
+    return each.package not in sys.stdlib_module_names, bool(each.name), each.module, each.name.lower()
 
-    def order(each: Import) -> tuple[bool, bool, str, str]:
-        return each.package not in sys.stdlib_module_names, bool(each.name), each.module, each.name.lower()
 
+def format_imports(imports: Iterable[Import], indent: str = "") -> str:
     sections = []
-    for _, section in itertools.groupby(sorted(set(imports), key=order), key=lambda each: order(each)[0]):
+    for _, section in itertools.groupby(sorted(set(imports), key=import_order), key=lambda each: import_order(each)[0]):
         lines = []
         for (is_from, module), group in itertools.groupby(section, key=lambda each: (bool(each.name), each.module)):
             names = [" as ".join(filter(None, [each.name or module, each.alias])) for each in group]
@@ -75,14 +75,16 @@ def _names_evaluated(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield from _names_evaluated(ast.iter_child_nodes(node))
 
 
-def format_module(docstring: str, roots: Sequence[Definition], would_cycle: Callable[[Import], bool]) -> str:
-    """One module that holds `roots` and what they reach.
+def format_module(
+    docstring: str, roots: Sequence[Definition], would_cycle: Callable[[Import], bool], imports: Iterable[Import] = ()
+) -> str:
+    """One module that holds `roots` and what they reach. It has `imports` besides those that they bring along.
 
     Imports that `would_cycle` move into the functions that use them, or under TYPE_CHECKING with the type aliases.
     """
     definitions, at_run_time = gather(roots), gather(roots, with_annotations=False)
     aliases = [each for each in definitions if each not in at_run_time and isinstance(each.node, ast.Assign)]
-    at_top: set[Import] = set()
+    at_top = set(imports)
     in_annotations: set[Import] = set()
     for definition in definitions:
         used = uses(definition.node)

@@ -1,5 +1,6 @@
 """A fused weight that fully_shard cuts again along its interleaved dimension does not load the wrong rows."""
 
+import tempfile
 import warnings
 
 import torch
@@ -8,7 +9,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
 
-from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolated, make_mesh, shared_folder
+from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolated, make_mesh
 
 
 @isolated(fake=4)
@@ -16,7 +17,7 @@ def reproduce() -> None:
     if issubclass(_StridedShard, Shard):
         raise NotApplicable("a _StridedShard must be followed by a Shard")
     mesh, layer = make_mesh(2, 2, names=("dp", "tp")), torch.nn.Linear(2, 12, bias=False)
-    dcp.save(layer.state_dict(), checkpoint_id=shared_folder() / "plain", no_dist=True)
+    plain = {"weight": layer.weight.detach().clone()}
     fused = distribute_tensor(layer.weight.detach(), mesh["tp"], [_StridedShard(0, split_factor=3)], src_data_rank=None)
     layer.weight = torch.nn.Parameter(fused)
     warnings.filterwarnings("ignore", "fully_shard has cut")
@@ -24,8 +25,10 @@ def reproduce() -> None:
 
     state = layer.state_dict()
     held = state["weight"].to_local().clone()
-    try:
-        dcp.load(state, checkpoint_id=shared_folder() / "plain", no_dist=True)
-    except dcp.CheckpointException as error:
-        assert "shard_placement_fn" in str(error), error
+    with tempfile.TemporaryDirectory() as folder:
+        dcp.save(plain, checkpoint_id=folder, no_dist=True)
+        try:
+            dcp.load(state, checkpoint_id=folder, no_dist=True)
+        except dcp.CheckpointException as error:
+            assert "shard_placement_fn" in str(error), error
     assert_same(state["weight"].to_local(), held, "rows loaded")

@@ -1,7 +1,8 @@
 """Runs a function in fresh processes, as the ranks of a process group, and compares its results with plain tensors.
 
 The processes must be fresh because DTensor's caches let an earlier eager call hide a compile failure. They are
-forked, so that torch is imported only once. `export` copies what a reproducer uses from here into its test.
+forked, so that torch is imported only once. `export` copies the helpers that a reproducer uses into its test, where
+torch's own test classes take the place of `isolated`.
 """
 
 import contextlib
@@ -33,6 +34,8 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 DEVICE = "cpu"
 TIME_LIMIT_SECONDS: float = 600
+# Data-dependent sizes stay in the graph, as in torchtitan.
+DYNAMO_CONFIG = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
 
 
 class NotApplicable(unittest.SkipTest):
@@ -79,7 +82,7 @@ def make_mesh(*shape: int, names: Sequence[str] | None = None) -> DeviceMesh:
 
 
 def shared_folder() -> Path:
-    """A folder that all ranks of this run share, and that is removed after it."""
+    """A folder that all ranks of this run share, and that is removed after it. An exported test has none."""
     return Path(os.environ["REPRODUCER_FOLDER"])
 
 
@@ -122,15 +125,14 @@ def _run_as_rank(call: Callable[[], None], folder: str, rank: int, gloo: int, fa
     torch.manual_seed(0)
     if DEVICE != "cpu":
         torch.set_default_device(DEVICE)
-    torch._dynamo.config.capture_scalar_outputs = True
-    torch._dynamo.config.capture_dynamic_output_shape_ops = True
     if gloo:
         timeout = dist.distributed_c10d.default_pg_timeout = datetime.timedelta(seconds=TIME_LIMIT_SECONDS)
         store = dist.FileStore(os.path.join(folder, "store"), gloo)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=gloo, timeout=timeout)
     elif fake:
         dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=fake)
-    call()
+    with torch._dynamo.config.patch(DYNAMO_CONFIG):
+        call()
 
 
 def _run_in_forks(calls: Sequence[Callable[[], None]]) -> None:

@@ -13,8 +13,8 @@ def reproduce() -> None:
         raise NotApplicable("interleaved shards cannot be redistributed")
     mesh = make_mesh(2)
     gather = compiled(lambda x: x.full_tensor(), dynamic=True)
-    torch._dynamo.config.error_on_recompile = True
-    for rows in (16, 24):
-        full = torch.randn(rows, 3)
-        x = distribute_tensor(full, mesh, [_StridedShard(0, split_factor=2)], src_data_rank=None)
-        assert_same(gather(x), full)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for rows in (16, 24):
+            full = torch.randn(rows, 3)
+            x = distribute_tensor(full, mesh, [_StridedShard(0, split_factor=2)], src_data_rank=None)
+            assert_same(gather(x), full)

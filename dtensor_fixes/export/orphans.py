@@ -1,0 +1,42 @@
+"""Finds the private functions of a library's file that an edit has left without a caller."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from pathlib import Path
+
+_PRIVATE_NAME = re.compile(r"\b_\w+")
+
+
+def without_orphans(file: Path, library: Path, before: str, after: str) -> tuple[str, list[str]]:
+    """`after` less the functions that only the replaced code used, and their names."""
+    removed: list[str] = []
+    while orphan := _next_orphan(file, library, before, after):
+        lines = after.splitlines(keepends=True)
+        start, end = min(node.lineno for node in [orphan, *orphan.decorator_list]) - 1, orphan.end_lineno or 0
+        while start and lines[start - 1].startswith("#"):
+            start -= 1
+        while start and not lines[start - 1].strip():
+            start -= 1
+        after = "".join(lines[:start] + lines[end:])
+        removed.append(orphan.name)
+    return after, removed
+
+
+def _next_orphan(file: Path, library: Path, before: str, after: str) -> ast.FunctionDef | None:
+    had, has = Counter(_PRIVATE_NAME.findall(before)), Counter(_PRIVATE_NAME.findall(after))
+    only_defined = {name for name, count in has.items() if count == 1 < had[name]}
+    for node in ast.parse(after).body if only_defined else ():
+        if isinstance(node, ast.FunctionDef) and node.name in only_defined and not _is_registered(node):
+            others = (
+                path.read_text(encoding="utf-8", errors="ignore") for path in library.rglob("*.py") if path != file
+            )
+            if not any(node.name in _PRIVATE_NAME.findall(text) for text in others if node.name in text):
+                return node
+    return None
+
+
+def _is_registered(function: ast.FunctionDef) -> bool:
+    return any("register" in ast.unparse(decorator) for decorator in function.decorator_list)
