@@ -20,6 +20,7 @@ __all__ = [
     "Run",
     "chunk_of",
     "cut_order",
+    "depends_on_data",
     "divides",
     "first_index",
     "shard_runs",
@@ -188,7 +189,16 @@ def _if_positive(count: Integer, positive: Integer, zero: Integer) -> Integer:
     return zero + (positive - zero) * _smaller(count, 1)
 
 
-# The helpers below import torch only on meeting a symbolic value, whose owner has imported it already.
+# The functions below import torch only on meeting a symbolic value, whose owner has imported it already.
+
+
+def depends_on_data(size: Integer) -> bool:
+    """Whether `size` has an unbacked symbol, on which nothing can guard."""
+    if isinstance(size, int):
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+    return has_free_unbacked_symbols(size)
 
 
 def _is_known(condition: Any) -> bool:

@@ -31,6 +31,8 @@ def split_tensor(tensor: torch.Tensor, size: int | torch.SymInt, dim: int = 0) -
     """Return ``tensor.split(size, dim)``, without a guard on the number of chunks when that is provably one."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow: loads sympy
 
-    if statically_known_true(tensor.size(dim) <= size):
+    length = tensor.size(dim)
+    # split_size gives max(length, 1), which the solver cannot order against an unbacked length.
+    if statically_known_true(length <= size) or statically_known_true(size == torch.sym_max(length, 1)):
         return (tensor[...],)  # a view, like every chunk of split
     return tuple(tensor.split(size, dim))

@@ -13,13 +13,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-os.environ.update(DTENSOR_FIXES_DISABLE="all", VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
+os.environ["DTENSOR_FIXES_DISABLE"] = "all"
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.fx.passes import split_module as torch_splitters
 
+from dtensor_fixes.cli.common import QUIET_VLLM
 from fx_partition import split_graph
 
 SPLITTING_OPS = ["bench::attention"]
@@ -109,6 +110,7 @@ def contenders(alone: bool) -> dict[str, Callable[[GraphModule], object]]:
     if simple := getattr(torch_splitters, "split_module_simple", None):
         found["split_module_simple"] = lambda module: simple(module, partition_numbers(module))
     if importlib.util.find_spec("vllm"):
+        os.environ.update(QUIET_VLLM)
         from vllm.compilation import backends
 
         found["vLLM"] = lambda module: backends.split_graph(module, SPLITTING_OPS)

@@ -33,7 +33,7 @@ def readme_table() -> str:
 
 def section(fix: Fix) -> str:
     facts = {
-        "Error": f"`{fix.error}`" if fix.error else "none",
+        "Error": " or ".join(f"`{error}`" for error in fix.errors) or "none",
         "Needed on": releases(fix),
         "Cause": plain(fix.cause),
         "Repair": plain(fix.change),

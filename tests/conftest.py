@@ -4,16 +4,9 @@ import os
 import hypothesis
 import pytest
 
-import dtensor_fixes  # noqa: F401
+from dtensor_fixes.cli.common import QUIET_VLLM
 
-os.environ.update(
-    OMP_NUM_THREADS="1",
-    TORCHINDUCTOR_COMPILE_THREADS="1",
-    VLLM_NO_USAGE_STATS="1",
-    DO_NOT_TRACK="1",
-    VLLM_HOST_IP="127.0.0.1",
-    WANDB_MODE="disabled",
-)
+os.environ.update(QUIET_VLLM, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", WANDB_MODE="disabled")
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 hypothesis.settings.load_profile("quick")

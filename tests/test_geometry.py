@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from dtensor_fixes.geometry import Cut, Run, cut_order, shard_runs, shard_size, size_and_first_index
+from dtensor_fixes.geometry import Cut, Run, cut_order, first_index, shard_runs, shard_size, size_and_first_index
 from tests.strided_oracle import cut_by_chunk
 
 
@@ -28,6 +28,7 @@ def assert_matches_chunk(size, cuts):
     want, runs = indices_by_chunk(size, cuts), shard_runs(size, cuts)
     assert shard_size(size, cuts) == len(want)
     assert size_and_first_index(size, cuts, if_empty=-1) == (len(want), want[0] if want else -1)
+    assert first_index(size, cuts, if_empty=-1) == (want[0] if want else -1)
     assert [index for start, length in runs for index in range(start, start + length)] == want
     assert all(run.length > 0 for run in runs)
     assert all(before.start + before.length < after.start for before, after in itertools.pairwise(runs))
@@ -81,6 +82,7 @@ def test_an_unbacked_size_gives_one_formula_for_every_value(cuts):
     for number in (0, 1, 5, 9, 16, 23):
         want = indices_by_chunk(number, cuts)
         assert (value_at(length, size, number), value_at(first, size, number)) == (len(want), want[0] if want else -1)
+    assert first_index(size, cuts, if_empty=-1) == (want[0] if want else -1)
 
 
 @pytest.mark.parametrize("hint", [16, 23])

@@ -28,7 +28,8 @@ def make_kit(catalog: Catalog, fix: Fix, plan: Plan) -> dict[str, str]:
 
 
 def _make_description(fix: Fix, plan: Plan, removed: list[str]) -> str:
-    observed = f"It ends in `{fix.error}`." if fix.error else "No error is raised."
+    errors = " or ".join(f"`{error}`" for error in fix.errors)
+    observed = f"Where it raises, the error has {errors}." if errors else "No error is raised."
     edits = [
         f"- {'Replaces' if isinstance(patch, Replace) else 'Decorates'} `{patch.target.replace(':', '.')}`"
         for patches in plan.values()

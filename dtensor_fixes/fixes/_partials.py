@@ -6,7 +6,11 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor.placement_types import Partial, Placement
 
+from dtensor_fixes.fixes._coordinates import coordinate_on
+
 LINEAR_REDUCTIONS = frozenset({"sum", "avg"})
+# Reducing copies of one value gives that value.
+IDEMPOTENT_REDUCTIONS = frozenset({"avg", "max", "min"})
 
 
 def pending_reduction(placement: Placement) -> str | None:
@@ -40,8 +44,4 @@ def on_first_rank(tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int, elsewhe
 
     There is no branch on the rank: all ranks trace the same graph, and the coordinate may be symbolic.
     """
-    if hasattr(mesh, "_sym_get_coordinate"):
-        coordinate = mesh._sym_get_coordinate(mesh_dim)
-    else:
-        coordinate = mesh.get_coordinate()[mesh_dim]
-    return tensor.masked_fill(tensor.new_full((), coordinate, dtype=torch.int64) != 0, elsewhere)
+    return tensor.masked_fill(tensor.new_full((), coordinate_on(mesh, mesh_dim), dtype=torch.int64) != 0, elsewhere)

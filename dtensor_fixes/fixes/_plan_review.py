@@ -76,7 +76,11 @@ def with_input_specs(schema: OpSchema, specs: list[DTensorSpec]) -> OpSchema:
             return next(remaining)
         return type(tree)(map(substitute, tree)) if specs_in(tree) else tree
 
-    return OpSchema(schema.op, substitute(schema.args_schema), schema.kwargs_schema, schema.schema_info)
+    return with_args(schema, substitute(schema.args_schema))
+
+
+def with_args(schema: OpSchema, args: tuple[Any, ...]) -> OpSchema:
+    return OpSchema(schema.op, args, schema.kwargs_schema, schema.schema_info)
 
 
 def with_placement(spec: DTensorSpec, mesh_dim: int, placement: Placement) -> DTensorSpec:

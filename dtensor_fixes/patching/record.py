@@ -69,8 +69,8 @@ class Fix(NamedTuple):
     affected: Releases
     patches: tuple[Patch, ...]
     library: str = "torch"
-    # What the user sees on stock; empty for a result that is silently wrong.
-    error: str = ""
+    # Parts of the messages that users see on stock, in any release; none if the result is silently wrong or slow.
+    errors: tuple[str, ...] = ()
     reports: tuple[str, ...] = ()
     # Fingerprinted but not patched: code that the fix relies on, or where upstream's own repair landed.
     witnesses: tuple[Target, ...] = ()

@@ -30,7 +30,10 @@ def test_other_spellings():
             check("type", lambda x: x.type(torch.int32), x)
             check("type_as", torch.Tensor.type_as, x, laid_out(mesh, integers[1]))
             check("to with a device", lambda x: x.to("cpu", torch.int32), x)
-    check("sum", lambda x: x.sum(dtype=torch.int64), x)
+    for dtype in (None, torch.float64, torch.int64):
+        check(f"sum as {dtype}", lambda x, dtype=dtype: x.sum(dtype=dtype), x)
+    check("a norm as a complex number", lambda x: x.to(torch.complex64), pending_norm(mesh))
+    check("a norm times a complex number", lambda x: x * (-1 + 2j), pending_norm(mesh))
     check("copy_", lambda x, y: y.clone().copy_(x), x, integers)
     check("view", lambda x: x.view(torch.int32), x)
     check("bytes that wrap around", torch.Tensor.long, pending(mesh, "sum", (16,), torch.uint8))

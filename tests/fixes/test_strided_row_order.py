@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from torch.distributed.tensor._utils import _compute_local_shape_and_global_offs
 
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh, refusal, shared_folder
+from tests.programs import REPOSITORY
 from tests.releases import needs_torch
 from tests.strided_oracle import cut_by_chunk, fsdp_over_tp, left_to_right, numbered, strided
 
@@ -98,7 +98,7 @@ def test_a_view_keeps_the_order():
 
 @needs_torch("2.10", "the documented function describes later releases")
 def test_the_documented_check_names_the_ranks_that_stock_gets_wrong():
-    page = (Path(__file__).parents[2] / "docs" / "strided-shards.md").read_text()
+    page = (REPOSITORY / "docs" / "strided-shards.md").read_text()
     documented = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], documented)
 

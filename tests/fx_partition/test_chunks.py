@@ -5,7 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch._dynamo.testing import CompileCounter
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+import dtensor_fixes
 from fx_partition import split_size, split_tensor
 from tests.fx_partition.support import with_backend
 
@@ -38,6 +41,16 @@ def test_one_chunk_adds_no_guard():
         torch._dynamo.mark_dynamic(x, 0, min=2, max=16)
         torch.testing.assert_close(model(x), x * 2)
     assert counter.frame_count == 1
+
+
+def test_one_chunk_of_an_unbacked_size_needs_none_of_the_fixes():
+    shape_env = ShapeEnv()
+    with dtensor_fixes.disabled("split-one-chunk"), FakeTensorMode(shape_env=shape_env):
+        count = shape_env.create_unbacked_symint()
+        torch._check(count >= 0)
+        torch._check(count <= 16)
+        [chunk] = split_tensor(torch.empty(count), split_size(count, 32))
+    assert chunk.size(0).node.expr == count.node.expr
 
 
 def test_a_size_that_may_not_fit_is_still_balanced():

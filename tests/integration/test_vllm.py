@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -9,12 +8,12 @@ import torch
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import isolated
 from tests.fx_partition.support import cut, fill, pair, shaped
+from tests.programs import REPOSITORY
 
 pytest.importorskip("vllm", reason="needs vLLM")
 
 from tests.integration.vllm_cpu import serve, warm_up
 
-ROOT = Path(__file__).parents[2]
 W = torch.randn(8, 8, generator=torch.Generator().manual_seed(0))
 
 
@@ -122,12 +121,12 @@ print(states["vllm-split-graph"], "graph_splitter" in vllm.envs.compile_factors(
 @pytest.mark.parametrize(("disable", "expected"), [("", "applied True"), ("vllm-split-graph", "disabled False")])
 def test_the_plugin_reaches_a_process_that_never_imports_the_package(disable, expected, tmp_path):
     entry_point = "dtensor_fixes = dtensor_fixes.vllm_plugin:register"
-    assert entry_point in (ROOT / "setup.py").read_text()
+    assert entry_point in (REPOSITORY / "setup.py").read_text()
     # Stands for the installed distribution, so that the test also runs from a plain checkout.
     metadata = tmp_path / "dtensor_fixes-0.dist-info"
     metadata.mkdir()
     (metadata / "METADATA").write_text("Name: dtensor-fixes\nVersion: 0\n")
     (metadata / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{entry_point}\n")
-    env = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}", "DTENSOR_FIXES_DISABLE": disable}
+    env = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{REPOSITORY}", "DTENSOR_FIXES_DISABLE": disable}
     result = subprocess.run([sys.executable, "-c", WORKER], env=env, capture_output=True, text=True)
     assert result.stdout.splitlines()[-1:] == [expected], result.stderr

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +10,7 @@ from scripts.sweep.draw import draw_program
 from scripts.sweep.program import Input, Program, Step
 from scripts.sweep.shrink import shrink
 from scripts.sweep.workers import Workers
+from tests.programs import REPOSITORY
 from tests.releases import TORCH, needs_torch
 
 BACKEND = "local" if TORCH >= (2, 11) else "gloo"
@@ -19,7 +19,7 @@ FILL = Step("(x * 3).fill_(2)")
 
 def sweep(*arguments):
     command = [sys.executable, "-m", "scripts.sweep", *map(str, arguments)]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
 
 
 @needs_torch("2.11", "LocalTensorMode cannot run these programs, and gloo costs too much")

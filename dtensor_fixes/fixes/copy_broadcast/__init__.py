@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="copy-broadcast",
     symptom="copy_ between tensors with different data-dependent sizes does not compile",
-    error="Could not guard on data-dependent expression Eq(u0, u1)",
+    errors=("Could not guard on data-dependent expression Eq(u0, u1)",),
     cause=(
         "The meta kernel of copy_ compares the two shapes with != to decide whether it must check broadcasting. "
         "With an unbacked size on either side, that comparison has no answer while tracing."

@@ -3,7 +3,7 @@ from typing import Any
 
 from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 
-from dtensor_fixes.fixes._plan_review import Propagate, specs_in
+from dtensor_fixes.fixes._plan_review import Propagate, specs_in, with_args
 
 # The reductions for which an empty list means every dimension, and where they take it. For any and all it means none.
 _POSITION_OF_DIMS = {
@@ -24,7 +24,7 @@ def read_no_dims_as_all(propagate: Propagate) -> Propagate:
         args, position = op_schema.args_schema, _POSITION_OF_DIMS.get(op_schema.op._schema.name)
         if position and position < len(args) and isinstance(args[position], (list, tuple)) and not args[position]:
             args = (*args[:position], list(range(specs_in(args)[0].ndim)), *args[position + 1 :])
-            op_schema = OpSchema(op_schema.op, args, op_schema.kwargs_schema, op_schema.schema_info)
+            op_schema = with_args(op_schema, args)
         return propagate(self, op_schema)
 
     return propagate_with_dims_listed

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="empty-shard-extrema",
     symptom="max, min or an infinity norm raises on a rank whose shard is empty, and the other ranks wait for it",
-    error="to have non-zero size",
+    errors=("to have non-zero size",),
     cause=(
         "The strategy has each rank take the extremum of its own shard. Uneven sharding can leave a rank with no "
         "elements, such as the last of three ranks with four rows, and nothing has no extremum."

@@ -9,6 +9,8 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor.placement_types import Partial, Placement, Shard, _StridedShard
 
+from dtensor_fixes.geometry import divides
+
 # A _TransformInfo: the change of placement on one mesh dimension.
 TransformStep = Any
 
@@ -97,7 +99,7 @@ def _merge_is_exact(
     outer_counts = tuple(count for count, _ in outer)
     split_factors = [placement.split_factor for _, placement in outer if isinstance(placement, _StridedShard)]
     if split_factors:
-        return _divides(math.prod((*split_factors, *outer_counts, *counts)), global_shape[shard.dim])
+        return divides(math.prod((*split_factors, *outer_counts, *counts)), global_shape[shard.dim])
     return _cuts_agree(global_shape[shard.dim], outer_counts, counts)
 
 
@@ -109,15 +111,9 @@ def _loses_its_sum(run: list[TransformStep], mesh: DeviceMesh) -> bool:
 
 def _cuts_agree(length: int | torch.SymInt, outer_counts: tuple[int, ...], counts: tuple[int, ...]) -> bool:
     """Whether every part that `outer_counts` leave is cut by `counts`, in turn, just as it is by their product."""
-    if _divides(math.prod(outer_counts + counts), length):
+    if divides(math.prod(outer_counts + counts), length):
         return True
     return isinstance(length, int) and _uneven_cuts_agree(length, outer_counts, counts)
-
-
-def _divides(divisor: int, length: int | torch.SymInt) -> bool:
-    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow: loads sympy
-
-    return guard_or_false(length % divisor == 0)
 
 
 @functools.lru_cache(maxsize=1024)

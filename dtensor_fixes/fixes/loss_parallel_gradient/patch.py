@@ -13,6 +13,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
+from dtensor_fixes.fixes._coordinates import coordinate_on
+
 # Autograd nodes that keep a gradient's values and their order. cross_entropy reshapes, and autocast casts.
 RESHAPES_AND_CASTS = ("CloneBackward", "SqueezeBackward", "ToCopyBackward", "UnsqueezeBackward", "ViewBackward")
 
@@ -51,7 +53,7 @@ def nll_loss_backward(
     scale = torch.where(counted, scale, 0).unsqueeze(channel_dim)
 
     classes_per_rank = (input_shape[channel_dim] + mesh.size(mesh_dim) - 1) // mesh.size(mesh_dim)
-    local_label = label.unsqueeze(channel_dim) - classes_per_rank * _coordinate_on(mesh, mesh_dim)
+    local_label = label.unsqueeze(channel_dim) - classes_per_rank * coordinate_on(mesh, mesh_dim)
     is_local = (local_label >= 0) & (local_label < x.size(channel_dim))
     entries = LabelGradient(_extents(input_shape, channel_dim), local_label * is_local, is_local.to(scale.dtype), scale)
 
@@ -89,11 +91,6 @@ def loss_handler_tables() -> list[dict[Any, Any]]:
     from torch.distributed.tensor.parallel.loss import customized_loss_ops
 
     return [customized_loss_ops, DTensor._op_dispatcher._custom_op_handlers]
-
-
-def _coordinate_on(mesh: DeviceMesh, mesh_dim: int) -> Any:
-    # From 2.11 the coordinate can be symbolic, so that one compiled graph serves all ranks.
-    return getattr(mesh, "_sym_get_coordinate", mesh.get_local_rank)(mesh_dim)
 
 
 def _note_entries(local_grad: torch.Tensor, entries: LabelGradient, producer: Any) -> None:

@@ -12,7 +12,7 @@ FIX = Fix(
         "A table is gathered until one plain cut of its rows remains. A masked partial stays pending only through "
         "copies, casts and scaling."
     ),
-    error="MaskBuffer has been materialized with conflicting data",
+    errors=("MaskBuffer has been materialized with conflicting data",),
     affected=Releases("2.9"),
     patches=(
         Decorate(

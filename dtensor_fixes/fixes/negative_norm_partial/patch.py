@@ -12,6 +12,8 @@ def keep_sign(power: Transform) -> Transform:
 
     @functools.wraps(power)
     def signed_power(self: Any, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_complex():  # it has no sign
+            return power(self, tensor)
         return power(self, tensor.abs()).copysign(tensor)
 
     return signed_power

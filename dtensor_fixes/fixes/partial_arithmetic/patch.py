@@ -5,11 +5,8 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor.placement_types import Partial
 
-from dtensor_fixes.fixes._partials import pending_reduction
+from dtensor_fixes.fixes._partials import IDEMPOTENT_REDUCTIONS, pending_reduction
 from dtensor_fixes.fixes._plan_review import Plan, Propagate, replanning
-
-# Reducing copies of one value gives that value.
-_IDEMPOTENT_REDUCTIONS = ("avg", "max", "min")
 
 
 def reduce_before_arithmetic(propagate: Propagate) -> Propagate:
@@ -21,7 +18,7 @@ def split_into_copies(partition: Callable[..., torch.Tensor]) -> Callable[..., t
 
     @functools.wraps(partition)
     def partition_or_copy(self: Partial, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> torch.Tensor:
-        return tensor if self.reduce_op in _IDEMPOTENT_REDUCTIONS else partition(self, tensor, mesh, mesh_dim)
+        return tensor if self.reduce_op in IDEMPOTENT_REDUCTIONS else partition(self, tensor, mesh, mesh_dim)
 
     return partition_or_copy
 
@@ -40,13 +37,13 @@ def _misapplies_to_terms(plan: Plan, mesh_dim: int) -> bool:
         return plan.name in ("index", "index_select") and used[0] is not None  # sharded indices hide the reduction
     if plan.name in ("add", "sub"):
         # An operand that is not split into terms, such as a number, would count once for each rank.
-        return reduction not in _IDEMPOTENT_REDUCTIONS and used != ["sum", "sum"]
+        return reduction not in IDEMPOTENT_REDUCTIONS and used != ["sum", "sum"]
     if plan.name == "copy":
-        return reduction not in _IDEMPOTENT_REDUCTIONS and used[1:] == [None]
+        return reduction not in IDEMPOTENT_REDUCTIONS and used[1:] == [None]
     if plan.name == "div":
         return any(used[1:])
     if plan.name in ("maximum", "minimum"):
         return reduction not in ("max", "min")
     if plan.name == "threshold":
         return plan.argument(2) > plan.argument(1)  # then it is not monotonic
-    return plan.name in ("new_ones", "new_full") and reduction not in _IDEMPOTENT_REDUCTIONS
+    return plan.name in ("new_ones", "new_full") and reduction not in IDEMPOTENT_REDUCTIONS

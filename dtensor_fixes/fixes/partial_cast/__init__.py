@@ -19,5 +19,5 @@ FIX = Fix(
             by="reduce_before_cast",
         ),
     ),
-    requires=("integer-partial", "partial-in-place"),
+    requires=("dtype-cache-key", "integer-partial", "partial-in-place"),
 )

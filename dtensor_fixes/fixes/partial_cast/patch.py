@@ -51,6 +51,8 @@ def _cast_commutes(reduction: str, source: torch.dtype, target: torch.dtype) -> 
         return True
     if target == torch.bool:
         return False
+    if target.is_complex and reduction.endswith("-norm"):
+        return False  # the root of a complex power need not be the number that was raised
     if reduction in ("max", "min"):
         return target.is_signed or not source.is_signed  # truncation keeps order; wrapping around does not
     if _is_fractional(source):

@@ -9,7 +9,7 @@ from torch.distributed.tensor._redistribute import redistribute_local_tensor
 from torch.distributed.tensor.placement_types import Replicate
 from torch.utils._pytree import tree_unflatten
 
-from dtensor_fixes.fixes._partials import on_first_rank, pending_reduction
+from dtensor_fixes.fixes._partials import IDEMPOTENT_REDUCTIONS, on_first_rank, pending_reduction
 from dtensor_fixes.fixes._plan_review import Plan, Propagate, replanning, specs_in, with_placement
 
 RedistributeArgs = Callable[[OpInfo, OpSchema, bool], None]
@@ -21,7 +21,7 @@ def plan_fill_as_whole(propagate: Propagate) -> Propagate:
 
 def _fills_terms(plan: Plan, mesh_dim: int) -> bool:
     reduction = pending_reduction(plan.used[0].placements[mesh_dim])
-    return plan.schema.op is torch.ops.aten.fill_.Scalar and reduction not in (None, "avg", "max", "min")
+    return plan.schema.op is torch.ops.aten.fill_.Scalar and reduction not in (None, *IDEMPOTENT_REDUCTIONS)
 
 
 def plan_write_back(propagate: Propagate) -> Propagate:

@@ -3,6 +3,8 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
 from dtensor_fixes.fixes._partials import LINEAR_REDUCTIONS, norm_reduction, pending_reduction
 from dtensor_fixes.fixes._plan_review import Plan, Propagate, replanning
+from dtensor_fixes.fixes._strided_layout import split_factor_of
+from dtensor_fixes.geometry import divides
 
 # For each reducing op, the pending reductions that may stay pending while it runs.
 _COMMUTES_WITH = {
@@ -47,15 +49,13 @@ def _reduces_out_of_order(plan: Plan, mesh_dim: int) -> bool:
 
 def _has_equal_shards(spec: DTensorSpec, mesh_dim: int) -> bool:
     """Whether the tensor dimension that `mesh_dim` shards has the same length on every rank."""
-    from torch.fx.experimental.symbolic_shapes import guard_or_false
-
     dim = getattr(spec.placements[mesh_dim], "dim", None)
     if dim is None:
         return True
     length = spec.shape[dim]
     for ranks, placement in zip(spec.mesh.shape, spec.placements):
         if getattr(placement, "dim", None) == dim:
-            if not guard_or_false(length % (ranks * getattr(placement, "split_factor", 1)) == 0):
+            if not divides(ranks * split_factor_of(placement), length):
                 return False
             length //= ranks
     return True

@@ -1,8 +1,9 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
+from dtensor_fixes.fixes._coordinates import Coordinate, rank_on
 from dtensor_fixes.fixes._strided_layout import split_factor_of
 from dtensor_fixes.geometry import Cut, Integer, shard_size, size_and_first_index
 
@@ -10,7 +11,7 @@ from dtensor_fixes.geometry import Cut, Integer, shard_size, size_and_first_inde
 def compute_shape_and_offset(
     global_shape: Sequence[Integer],
     mesh_shape: Sequence[int],
-    my_coordinate: Sequence[int] | Callable[[int], Integer] | None,
+    my_coordinate: Coordinate | None,
     placements: Sequence[Placement],
     skip_offset: bool = False,
 ) -> tuple[tuple[Integer, ...], tuple[Integer, ...]]:
@@ -21,13 +22,14 @@ def compute_shape_and_offset(
     """
     if my_coordinate is None:
         return (0,), ()
-    rank_on = my_coordinate if callable(my_coordinate) else my_coordinate.__getitem__
     cuts: list[list[Cut]] = [[] for _ in global_shape]
     for mesh_dim, placement in enumerate(placements):
         if isinstance(placement, (Shard, _StridedShard)):
             if placement.dim >= len(cuts):
                 raise AssertionError(f"Sharding dim {placement.dim} greater than tensor ndim {len(cuts)}")
-            cuts[placement.dim].append(Cut(mesh_shape[mesh_dim], rank_on(mesh_dim), split_factor_of(placement)))
+            cuts[placement.dim].append(
+                Cut(mesh_shape[mesh_dim], rank_on(my_coordinate, mesh_dim), split_factor_of(placement))
+            )
 
     shape, offset = list(global_shape), [0] * len(cuts)
     for dim, dim_cuts in enumerate(cuts):

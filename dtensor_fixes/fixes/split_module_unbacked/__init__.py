@@ -5,7 +5,7 @@ MODULE = "torch.fx.passes.split_module"
 FIX = Fix(
     id="split-module-unbacked",
     symptom="split_module reports a cycle that does not exist when the graph is cut after a boolean mask or nonzero",
-    error="cycle exists between partitions!",
+    errors=("cycle exists between partitions!",),
     cause=(
         "A tensor that crosses a cut takes its size symbols along, each from the first node whose value is that "
         "symbol. For a data-dependent size that node is a later read of the tensor's size, so its partition is "

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="strided-dynamic-flatten",
     symptom="Flattening a sequence-parallel activation cannot be compiled with a dynamic batch size",
-    error="symbolic _StridedShard split_factor",
+    errors=("symbolic _StridedShard split_factor",),
     cause=(
         "The flattened dimension becomes a _StridedShard whose split factor is the batch size. A placement holds an "
         "int, and a backed SymInt is refused."

@@ -6,7 +6,7 @@ import torch
 from torch.distributed.tensor._ops._view_ops import Flatten
 from torch.distributed.tensor.placement_types import Shard
 
-from dtensor_fixes.geometry import Integer
+from dtensor_fixes.geometry import Integer, depends_on_data
 
 
 def specializing_split_factor(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,8 +34,5 @@ def specializing_split_factor(original: Callable[..., Any]) -> Callable[..., Any
 
 
 def _specialized_if_backed(size: Integer) -> Integer:
-    if not isinstance(size, torch.SymInt):
-        return size
-    from torch.fx.experimental.symbolic_shapes import guard_int, has_free_unbacked_symbols
-
-    return size if has_free_unbacked_symbols(size) else guard_int(size)
+    """`int` of a SymInt guards on its value."""
+    return int(size) if isinstance(size, torch.SymInt) and not depends_on_data(size) else size

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Fix, Releases, Replace
 FIX = Fix(
     id="strided-gather",
     symptom="Redistributing from a strided shard cannot be compiled",
-    error="PendingUnbackedSymbolNotFound",
+    errors=("PendingUnbackedSymbolNotFound",),
     cause=(
         "_StridedShard._to_replicate_tensor splits an arange like the tensor and sorts the pieces to find where each "
         "row went. Up to 2.12 their len() fixes a dynamic size to one value. From 2.13 it also lists every offset, "

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="strided-graph-boundary",
     symptom="A flattened sequence-parallel activation cannot enter or leave a compiled graph",
-    error="DTensorSpec doesn't allow specify shard_order",
+    errors=("DTensorSpec doesn't allow specify shard_order",),
     cause=(
         "__tensor_unflatten__ does not restore use_strided_shard_as_shard_order=False, so the flag defaults to True "
         "and conflicts with the shard order that was flattened. A gradient whose flag differs from the traced one is "

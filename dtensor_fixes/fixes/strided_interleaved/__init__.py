@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="strided-interleaved",
     symptom="A strided shard that only interleaves rows cannot be gathered, nor a reduction beside it carried out",
-    error="is unable to be interpreted into a corresponding shard_order",
+    errors=("is unable to be interpreted into a corresponding shard_order",),
     cause=(
         "A spec with a _StridedShard claims by default that its split factors encode an order of mesh dimensions. "
         "The planner raises where they do not, although it can plan for such a layout."

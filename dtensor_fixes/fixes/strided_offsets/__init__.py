@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases, Replace
 FIX = Fix(
     id="strided-offsets",
     symptom="Compiling a view of a strided shard fails, or asking for its first offset leaks a symbol per row",
-    error="PendingUnbackedSymbolNotFound",
+    errors=("PendingUnbackedSymbolNotFound",),
     cause=(
         "_StridedShard.local_shard_size_and_offset builds arange(n), splits it and calls tolist(). Under fake tensors "
         "that makes one unbacked symbol per row, which no output accounts for. From 2.13 callers can skip the "

@@ -6,7 +6,7 @@ import torch
 from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.tensor.placement_types import Placement, _StridedShard
 
-from dtensor_fixes.geometry import Cut, Integer, shard_runs, shard_size, size_and_first_index
+from dtensor_fixes.geometry import Cut, Integer, depends_on_data, shard_runs, shard_size, size_and_first_index
 from dtensor_fixes.offset_mode import OffsetMode
 
 
@@ -19,7 +19,7 @@ def local_shard_size_and_offset(
     offset_mode: int = OffsetMode.FIRST,
 ) -> tuple[Integer, Any]:
     """The size of `rank`'s shard of `curr_local_size` indices, and the offsets that `offset_mode` asks for."""
-    if OffsetMode(offset_mode) is OffsetMode.ALL and _depends_on_data(curr_local_size):
+    if OffsetMode(offset_mode) is OffsetMode.ALL and depends_on_data(curr_local_size):
         # From 2.13 torch answers with an empty list here, and its `_to_replicate_tensor` relies on getting the size.
         return _size_and_offsets(self, curr_local_size, num_chunks, rank, OffsetMode.NONE)[0], []
     return _size_and_offsets(self, curr_local_size, num_chunks, rank, OffsetMode(offset_mode))
@@ -88,11 +88,3 @@ def _known_int(value: Integer) -> int:
             "Pass offset_mode=OffsetMode.FIRST or OffsetMode.NONE, or make the dimension static."
         )
     return known
-
-
-def _depends_on_data(size: Integer) -> bool:
-    if not isinstance(size, torch.SymInt):
-        return False
-    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
-
-    return has_free_unbacked_symbols(size)

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch.distributed.tensor.placement_types import Placement
 
+from dtensor_fixes.fixes._coordinates import Coordinate, rank_on
 from dtensor_fixes.fixes._strided_layout import has_strided_shard, mesh_cuts
 from dtensor_fixes.geometry import Integer
 
@@ -15,17 +16,16 @@ def with_mesh_dims_in_cut_order(original: Callable[..., Any]) -> Callable[..., A
     def _compute_local_shape_and_global_offset(
         global_shape: Sequence[Integer],
         mesh_shape: Sequence[int],
-        my_coordinate: Sequence[int] | Callable[[int], Integer] | None,
+        my_coordinate: Coordinate | None,
         placements: Sequence[Placement],
         *args: Any,
         **kwargs: Any,
     ) -> Any:
         if my_coordinate is not None and has_strided_shard(placements):
-            rank_on = my_coordinate if callable(my_coordinate) else my_coordinate.__getitem__
             by_dim = mesh_cuts(placements, mesh_shape, len(global_shape))
             cuts = [cut for dim_cuts in by_dim.values() for cut in dim_cuts]
             mesh_shape = [mesh_shape[cut.mesh_dim] for cut in cuts]
-            my_coordinate = [rank_on(cut.mesh_dim) for cut in cuts]
+            my_coordinate = [rank_on(my_coordinate, cut.mesh_dim) for cut in cuts]
             placements = [cut.placement for cut in cuts]
         return original(global_shape, mesh_shape, my_coordinate, placements, *args, **kwargs)
 

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="strided-scatter-padding",
     symptom="distribute_tensor ends in a bare AssertionError for interleaved shards of unequal size",
-    error="AssertionError",
+    errors=("AssertionError",),
     cause=(
         "_StridedShard._split_tensor(with_padding=True) computes how much each shard must be padded, but returns the "
         "shards unpadded. The scatter needs them equal in size."

@@ -15,6 +15,7 @@ from dtensor_fixes.fixes._plan_review import (
     specs_in,
     with_input_specs,
 )
+from dtensor_fixes.fixes._strided_layout import split_factor_of
 
 
 def treat_strided_as_sharded(propagate: Propagate) -> Propagate:
@@ -45,7 +46,7 @@ def _plan_for_plain_shards(propagate: Callable[[OpSchema], OutputSharding], plan
 def _mirrors(strided: Plan, plain: Plan, mesh_dim: int) -> bool:
     """Whether `strided` shards just what `plain` does over `mesh_dim`, and all of that with one split factor."""
     placements = [spec.placements[mesh_dim] for spec in strided.used + strided.outputs]
-    factors = [getattr(p, "split_factor", 1) for p in placements if isinstance(p, (Shard, _StridedShard))]
+    factors = [split_factor_of(p) for p in placements if isinstance(p, (Shard, _StridedShard))]
     expected = [spec.placements[mesh_dim] for spec in plain.used + plain.outputs]
     return all(factor == factors[0] for factor in factors) and list(map(_plain, placements)) == expected
 

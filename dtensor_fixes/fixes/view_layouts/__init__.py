@@ -11,7 +11,7 @@ FIX = Fix(
         "Where a rank's first element or element count would differ across the reshape, the input is gathered over "
         "that mesh dimension first."
     ),
-    error="is invalid for input of size",
+    errors=("is invalid for input of size",),
     affected=Releases("2.9"),
     patches=(
         Decorate(

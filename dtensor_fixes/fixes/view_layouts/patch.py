@@ -3,7 +3,7 @@ import math
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
 from dtensor_fixes.fixes._plan_review import RESHAPING_OPS, Plan, Propagate, replanning
-from dtensor_fixes.fixes._strided_layout import cuts_at, mesh_cuts
+from dtensor_fixes.fixes._strided_layout import cuts_at, mesh_cuts, split_factor_of
 from dtensor_fixes.geometry import size_and_first_index
 
 
@@ -16,7 +16,7 @@ def _moves_elements(plan: Plan, mesh_dim: int) -> bool:
     before, after = plan.used[0], plan.outputs[0]
     if plan.name not in RESHAPING_OPS or not hasattr(before.placements[mesh_dim], "dim"):
         return False
-    factors = [getattr(placement, "split_factor", 1) for placement in (*before.placements, *after.placements)]
+    factors = [split_factor_of(placement) for placement in (*before.placements, *after.placements)]
     if not all(isinstance(size, int) for size in (*before.shape, *after.shape, *factors)):
         return False  # comparing symbolic offsets would put guards on the sizes
     if math.prod(before.shape) != math.prod(after.shape):

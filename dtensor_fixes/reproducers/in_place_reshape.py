@@ -1,0 +1,12 @@
+import torch
+from torch.distributed.tensor import distribute_tensor
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
+
+
+@isolated(fake=2)
+def reproduce() -> None:
+    mesh, vector, matrix = make_mesh(2), torch.randn(7), torch.randn(7, 5)
+    got = distribute_tensor(vector, mesh, src_data_rank=None) @ distribute_tensor(matrix, mesh, src_data_rank=None)
+    want = vector @ matrix
+    assert_same(got.repeat(2, *[1] * got.ndim), want.repeat(2, *[1] * want.ndim), "two copies of vector @ matrix")
