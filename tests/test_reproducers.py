@@ -1,7 +1,8 @@
-"""Each reproducer fails on stock exactly where its record says so, and passes patched."""
+"""Each reproducer fails on stock exactly where and how its record says, and passes patched."""
 
 import functools
 import json
+import re
 
 import pytest
 
@@ -28,5 +29,9 @@ def test_stock_fails_where_recorded_and_patched_passes(fix):
     outcomes = row["stock"]["outcome"], row["patched"]["outcome"]
     if fix.affected.include(version):
         assert outcomes == ("failed", "passed"), row
+        detail = row["stock"]["detail"]
+        assert not re.match("crashed|hung|the reproducer could not start|the checking process", detail)
+        # An exception's type comes first, except in the reproducer's own assertions.
+        assert not re.match(r"\w+: ", detail) or any(error in detail for error in fix.errors), "users cannot find it"
     else:
         assert outcomes in [("passed", "passed"), ("skipped", "skipped")], row

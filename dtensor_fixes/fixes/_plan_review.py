@@ -68,15 +68,20 @@ def specs_in(tree: object) -> list[DTensorSpec]:
     return [tree] if isinstance(tree, DTensorSpec) else []
 
 
-def with_input_specs(schema: OpSchema, specs: list[DTensorSpec]) -> OpSchema:
+def with_specs(tree: Any, specs: list[DTensorSpec]) -> Any:
+    """`tree` with `specs` in the places of those that `specs_in` finds."""
     remaining = iter(specs)
 
-    def substitute(tree: Any) -> Any:
-        if isinstance(tree, DTensorSpec):
+    def substitute(branch: Any) -> Any:
+        if isinstance(branch, DTensorSpec):
             return next(remaining)
-        return type(tree)(map(substitute, tree)) if specs_in(tree) else tree
+        return type(branch)(map(substitute, branch)) if specs_in(branch) else branch
 
-    return with_args(schema, substitute(schema.args_schema))
+    return substitute(tree)
+
+
+def with_input_specs(schema: OpSchema, specs: list[DTensorSpec]) -> OpSchema:
+    return with_args(schema, with_specs(schema.args_schema, specs))
 
 
 def with_args(schema: OpSchema, args: tuple[Any, ...]) -> OpSchema:

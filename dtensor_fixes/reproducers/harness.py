@@ -164,7 +164,10 @@ def _report_outcome(call: Callable[[], None], writer: Any) -> None:
     try:
         call()
     except BaseException as error:
-        cause = getattr(error, "inner_exception", error)  # Dynamo wraps a backend's error.
+        # Dynamo wraps a backend's error, and one that an op raises on fake tensors.
+        cause = getattr(error, "inner_exception", error)
+        while "fake tensor" in str(cause) and cause.__context__ is not None:
+            cause = cause.__context__
         first_line = next(iter(str(cause).strip().splitlines()), "")
         outcome = type(cause).__name__, first_line, traceback.format_exc()
     sys.stdout.flush()

@@ -8,8 +8,8 @@ from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, compil
 
 @isolated(fake=2)
 def reproduce() -> None:
-    if torch.__version__ < "2.12":
-        raise NotApplicable("a flatten cannot keep an inner dimension sharded")
+    if torch.__version__ < "2.13":
+        raise NotApplicable("a flatten does not check whether its split factor is symbolic")
     local = torch.randn(3, 4, 5)
     x = DTensor.from_local(local, make_mesh(2), [Shard(1)])
     flatten = compiled(lambda t: (t.view(-1, t.shape[-1]) * 2).to_local(), dynamic=True)

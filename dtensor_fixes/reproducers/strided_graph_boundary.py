@@ -1,4 +1,4 @@
-"""A compiled function returns a flattened sequence-parallel activation, and its gradient comes back in."""
+"""A compiled function takes and returns a flattened sequence-parallel activation, and so does its backward."""
 
 import torch
 from torch.distributed.tensor import DTensor, Shard
@@ -12,7 +12,7 @@ def reproduce() -> None:
         raise NotApplicable("a flatten cannot keep an inner dimension sharded")
     local = torch.randn(3, 4, 5, requires_grad=True)
     x = DTensor.from_local(local, make_mesh(2), [Shard(1)])
-    flat = compiled(lambda t: t.view(24, 5) * 2)(x).to_local()
+    flat = compiled(lambda t: t * 2)(x.view(24, 5)).to_local()
     assert_same(flat, local.view(12, 5) * 2)
     flat.backward(torch.ones(12, 5))
     assert local.grad is not None

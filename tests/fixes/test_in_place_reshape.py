@@ -1,9 +1,9 @@
-import pytest
 import torch
-from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.pending import check, check_with_gradient, laid_out, pending
+from tests.releases import needs_torch
 
 
 @isolated(gloo=2)
@@ -11,10 +11,10 @@ def test_vector_times_matrix_has_one_dimension():
     mesh = make_mesh(2)
     for wrap in (compiled, lambda program: program):
         for vector_on, matrix_on in [(Replicate(), Replicate()), (Shard(0), Shard(0)), (Replicate(), Shard(1))]:
-            matrices = laid_out(mesh, torch.randn(6, 4), matrix_on)
+            matrix, whole = laid_out(mesh, torch.randn(6, 4), matrix_on)
 
-            def program(vector, matrices=matrices):
-                product = vector @ matrices[type(vector) is torch.Tensor]
+            def program(vector, matrix=matrix, whole=whole):
+                product = vector @ (matrix if isinstance(vector, DTensor) else whole)
                 return product * product.ndim
 
             check_with_gradient(f"{vector_on} @ {matrix_on}", program, laid_out(mesh, torch.randn(6), vector_on), wrap)
@@ -32,7 +32,7 @@ def test_squeeze_keeps_shape_spec_and_values_together():
             assert (x.shape, x.stride()) == (x._spec.shape, x._spec.stride) == (whole.shape, whole.stride())
 
 
-@pytest.mark.skipif(torch.__version__ < "2.14", reason="t_ has no sharding strategy")
+@needs_torch("2.14", "t_ has no sharding strategy")
 @isolated(gloo=2)
 def test_transposing_in_place():
     mesh = make_mesh(2)

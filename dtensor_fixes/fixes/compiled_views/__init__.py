@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="compiled-views",
     symptom="A compiled function cannot return a view of its DTensor input",
-    errors=("as_strided not supported with DTensor",),
+    errors=("as_strided not supported with DTensor", "aten.as_strided.default does not have a sharding strategy"),
     cause=(
         "AOTAutograd rebuilds an output that aliases an input, or another output, after the graph has run. It records "
         "no view operations for a tensor subclass and falls back to as_strided, which a sharded tensor cannot answer."

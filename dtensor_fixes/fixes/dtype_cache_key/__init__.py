@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="dtype-cache-key",
     symptom="sum, mean, prod and cumsum reuse the plan of an earlier call that had another dtype=",
-    errors=("could not infer output dtype",),
+    errors=("could not infer output dtype", "Sharding propagation failed"),
     cause=(
         "The key of the sharding cache holds only the keyword arguments that an op has registered, and the reductions "
         "do not register dtype. The cached plan has the first call's dtype, by which later ops are checked and casts "

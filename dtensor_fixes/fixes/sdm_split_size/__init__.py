@@ -4,7 +4,7 @@ FIX = Fix(
     id="sdm-split-size",
     library="structured-data-models",
     symptom="Chunked processors guard on a dynamic row count even when all rows provably fit in one chunk",
-    errors=("ConstraintViolationError",),
+    errors=("ConstraintViolationError: Constraints violated",),
     cause=(
         "split_size balances its chunks with two ceiling divisions. With a symbolic row count the result is an "
         "expression that the shape solver cannot reduce to that count, so splitting by it adds a guard."

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Fix, Releases, Replace
 FIX = Fix(
     id="shard-offset-arithmetic",
     symptom="A shard's global offset cannot be computed under fake tensors, and takes time linear in the rows",
-    errors=("GuardOnDataDependentSymNode",),
+    errors=("GuardOnDataDependentSymNode: Could not extract specialized integer",),
     cause=(
         "compute_local_shape_and_global_offset builds a tensor of every index that the shard holds in order to read "
         "the first. Under FakeTensorMode that value is unknown, and outside it time and memory grow with the "

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="split-one-chunk",
     symptom="Tensor.split guards on a dynamic size even when the whole tensor provably fits in one chunk",
-    errors=("ConstraintViolationError",),
+    errors=("ConstraintViolationError: Constraints violated",),
     cause=(
         "The decomposition of split guards on ceil(length / split_size). The shape solver cannot reduce that to 1 "
         "when split_size is the length itself, and the guard then violates the range given to mark_dynamic."

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="split-one-chunk-inductor",
     symptom="Inductor guards on the number of chunks of a split even when that is provably one",
-    errors=("ConstraintViolationError",),
+    errors=("ConstraintViolationError: Constraints violated",),
     cause=(
         "Inductor does not use the decomposition of split. Its lowering counts the chunks again, with the same "
         "guard on ceil(length / split_size)."

@@ -6,13 +6,13 @@ FIX = Fix(
     errors=("symbolic _StridedShard split_factor",),
     cause=(
         "The flattened dimension becomes a _StridedShard whose split factor is the batch size. A placement holds an "
-        "int, and a backed SymInt is refused."
+        "int, and a backed SymInt is refused; 2.12 converted it."
     ),
     change=(
         "The dimensions that make up the factor are specialized, with a guard. The sharded dimension itself stays "
         "dynamic."
     ),
-    affected=Releases("2.12"),
+    affected=Releases("2.13"),
     patches=(
         Decorate(
             "torch.distributed.tensor._ops._view_ops:_ViewShardingPropagator._rewrite_plain_shard",

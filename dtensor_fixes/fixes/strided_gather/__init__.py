@@ -3,7 +3,11 @@ from dtensor_fixes.patching.record import Fix, Releases, Replace
 FIX = Fix(
     id="strided-gather",
     symptom="Redistributing from a strided shard cannot be compiled",
-    errors=("PendingUnbackedSymbolNotFound",),
+    errors=(
+        "PendingUnbackedSymbolNotFound",
+        "RecompileError",
+        "is unable to be interpreted into a corresponding shard_order",
+    ),
     cause=(
         "_StridedShard._to_replicate_tensor splits an arange like the tensor and sorts the pieces to find where each "
         "row went. Up to 2.12 their len() fixes a dynamic size to one value. From 2.13 it also lists every offset, "
@@ -20,4 +24,5 @@ FIX = Fix(
         ),
     ),
     witnesses=("torch.distributed.tensor.placement_types:_StridedShard._split_tensor",),
+    requires=("strided-interleaved",),
 )

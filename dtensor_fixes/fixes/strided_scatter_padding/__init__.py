@@ -6,7 +6,7 @@ FIX = Fix(
     errors=("AssertionError",),
     cause=(
         "_StridedShard._split_tensor(with_padding=True) computes how much each shard must be padded, but returns the "
-        "shards unpadded. The scatter needs them equal in size."
+        "shards unpadded. The assertion in _shard_tensor that they are equal in size then fails."
     ),
     change="The shards are padded by the sizes that are returned with them, as Shard's are.",
     affected=Releases("2.10"),

@@ -3,7 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="symint-proxy-cycle",
     symptom="Compiling the backward of a redistribution with dynamic shapes ends in a RecursionError",
-    errors=("Cycle while computing the proxy",),
+    errors=("RecursionError: maximum recursion depth exceeded", "Cycle while computing the proxy"),
     cause=(
         "DTensor computes sizes with tracing off, and the tracer later resolves such a SymInt through the newest "
         "traced value with the same symbol. That value can be derived from the SymInt itself: the gathered size 4*s, "

@@ -1,0 +1,22 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="strided-result-order",
+    symptom="An op on an FSDP + TP parameter, such as weight * 2, gives a result whose rows are out of place",
+    cause=(
+        "A _StridedShard equals a Shard, so strategies write Shard for it without moving any rows. The result then "
+        "claims that FSDP cut first, and a replicated operand is cut in that order too."
+    ),
+    change=(
+        "Where an input keeps its order of cuts, the results and the operands that the same mesh dimensions cut get "
+        "that order. No collective is added."
+    ),
+    affected=Releases("2.9", "2.9"),
+    patches=(
+        Decorate(
+            "torch.distributed.tensor._sharding_prop:ShardingPropagator.propagate_op_sharding_non_cached",
+            by="keep_cut_order",
+        ),
+    ),
+    requires=("strided-gather-order",),
+)
