@@ -50,12 +50,12 @@ def fake_mesh(*shape: int) -> Iterator[DeviceMesh]:
 
 
 def fastest_call(work: Work) -> float:
-    """CPU seconds of the fastest call after one to warm up. Other load on the machine only ever adds time."""
+    """Seconds of the fastest call after one to warm up. Other load on the machine only ever adds time."""
     work()
-    best, deadline = float("inf"), time.process_time() + SAMPLE_SECONDS
-    while (start := time.process_time()) < deadline:
+    best, deadline = float("inf"), time.perf_counter() + SAMPLE_SECONDS
+    while (start := time.perf_counter()) < deadline:
         work()
-        best = min(best, time.process_time() - start)
+        best = min(best, time.perf_counter() - start)
     return best
 
 
@@ -85,13 +85,13 @@ def llama_70b_state(mesh: DeviceMesh) -> dict[str, DTensor]:
     return state
 
 
-def report_growth(label: str, mesh: DeviceMesh, placements: tuple[Placement, ...]) -> None:
+def report_growth(label: str, mesh: DeviceMesh, placements: tuple[Placement, ...], rounds: int) -> None:
     for rows in (10**3, 10**6, 10**9):
 
         def work(rows: int = rows) -> object:
             return compute_local_shape_and_global_offset((rows, 8192), mesh, placements)
 
-        seconds = fastest_call(work)
+        seconds = min(fastest_call(work) for _ in range(rounds))
         tracemalloc.start()
         work()
         peak = tracemalloc.get_traced_memory()[1]
@@ -110,13 +110,24 @@ def bench_offsets(dp: int, rounds: int) -> None:
 
 
 def bench_geometry(rounds: int) -> None:
-    for dp in (2, 8, 64):
+    for dp in (2, 4, 8, 64):
         bench_offsets(dp, rounds)
     with fake_mesh(64, 8) as mesh:
-        report_growth("FSDP + TP", mesh, FSDP_OVER_TP)
-        report_growth("Shard    ", mesh, (Shard(0), Replicate()))
+        report_growth("FSDP + TP", mesh, FSDP_OVER_TP, rounds)
+        report_growth("Shard    ", mesh, (Shard(0), Replicate()), rounds)
         state = llama_70b_state(mesh)
         compare("Save plan, 70B state, dp 64 x tp 8", lambda: create_default_local_save_plan(state, False), rounds)
+
+
+def compare_with_floor(shard: DTensor, rounds: int) -> None:
+    """Stock against the least that any gather which reorders afterwards must do: the collective and a plain copy."""
+    plain = DTensor.from_local(shard.to_local(), shard.device_mesh, [Shard(0)])
+    with dtensor_fixes.disabled():
+        turns = [
+            (fastest_call(shard.full_tensor), fastest_call(lambda: plain.full_tensor().clone())) for _ in range(rounds)
+        ]
+    stock, floor = map(min, zip(*turns))
+    print(f"  floor: stock {stock * 1e3:.4f} ms, all-gather and clone {floor * 1e3:.4f} ms, {stock / floor:.2f}x")
 
 
 def bench_redistribution(rounds: int) -> None:
@@ -126,6 +137,7 @@ def bench_redistribution(rounds: int) -> None:
         shard = distribute_tensor(full, mesh, INTERLEAVED, src_data_rank=None)
         compare("Replicate to strided, 16,384 x 256", lambda: whole.redistribute(placements=INTERLEAVED), rounds)
         compare("Strided to Replicate, 16,384 x 256", lambda: shard.redistribute(placements=[Replicate()]), rounds)
+        compare_with_floor(shard, rounds)
 
         def count_nodes() -> int:
             def to_strided(tensor: torch.Tensor) -> torch.Tensor:
@@ -147,7 +159,7 @@ def bench_ordinary_ops(rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="how often stock and patched take turns")
+    parser.add_argument("--rounds", type=int, default=20, help="how often stock and patched take turns")
     rounds = parser.parse_args().rounds
     if torch.__version__ < "2.12":
         parser.error("redistributing interleaved shards needs torch 2.12 or later")

@@ -30,17 +30,19 @@ def split_factor_of(placement: Placement) -> Integer:
 
 def mesh_cuts(placements: Sequence[Placement], mesh_shape: Sequence[int], ndim: int) -> dict[int, list[MeshCut]]:
     """For each sharded dimension of a tensor with `ndim` dimensions, its cuts in the order in which they apply."""
-    cuts: dict[int, list[MeshCut]] = {}
+    mesh_dims_of: dict[int, list[int]] = {}
     for mesh_dim, placement in enumerate(placements):
         if isinstance(placement, (Shard, _StridedShard)):
-            dim = placement.dim + ndim if placement.dim < 0 else placement.dim
-            cuts.setdefault(dim, []).append(MeshCut(mesh_dim, placement))
-    for dim, written in cuts.items():
-        chunks = [mesh_shape[cut.mesh_dim] for cut in written]
-        order = cut_order(chunks, [split_factor_of(cut.placement) for cut in written])
-        if order is not None:
+            dim = placement.dim
+            mesh_dims_of.setdefault(dim + ndim if dim < 0 else dim, []).append(mesh_dim)
+    cuts = {}
+    for dim, mesh_dims in mesh_dims_of.items():
+        order = cut_order([mesh_shape[n] for n in mesh_dims], [split_factor_of(placements[n]) for n in mesh_dims])
+        if order is None:
+            cuts[dim] = [MeshCut(mesh_dim, placements[mesh_dim]) for mesh_dim in mesh_dims]
+        else:
             plain = Shard(dim)
-            cuts[dim] = [MeshCut(written[position].mesh_dim, plain) for position in order]
+            cuts[dim] = [MeshCut(mesh_dims[position], plain) for position in order]
     return cuts
 
 

@@ -1,9 +1,8 @@
 """What a fix declares about itself, and what the mechanism reports back.
 
 These are named tuples because importing `dataclasses` would use a third of the package's import time budget.
+Their annotations are not postponed, because a named tuple compiles those that are.
 """
-
-from __future__ import annotations
 
 import enum
 import re

@@ -1,7 +1,5 @@
 """The `DTENSOR_FIXES_*` environment variables."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple
