@@ -15,7 +15,8 @@ def without_orphans(file: Path, library: Path, before: str, after: str) -> tuple
     removed: list[str] = []
     while orphan := _next_orphan(file, library, before, after):
         lines = after.splitlines(keepends=True)
-        start, end = min(node.lineno for node in [orphan, *orphan.decorator_list]) - 1, orphan.end_lineno or 0
+        first = orphan.decorator_list[0] if orphan.decorator_list else orphan
+        start, end = first.lineno - 1, orphan.end_lineno or 0
         while start and lines[start - 1].startswith("#"):
             start -= 1
         while start and not lines[start - 1].strip():
