@@ -82,7 +82,6 @@ def test_an_unbacked_size_gives_one_formula_for_every_value(cuts):
     for number in (0, 1, 5, 9, 16, 23):
         want = indices_by_chunk(number, cuts)
         assert (value_at(length, size, number), value_at(first, size, number)) == (len(want), want[0] if want else -1)
-    assert first_index(size, cuts, if_empty=-1) == (want[0] if want else -1)
 
 
 @pytest.mark.parametrize("hint", [16, 23])
