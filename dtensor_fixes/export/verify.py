@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
 import shutil
@@ -14,7 +15,7 @@ from xml.etree import ElementTree
 from dtensor_fixes.export.kit import DIFF_FILE, name_of_test_file
 from dtensor_fixes.patching.own_code import PACKAGES
 from dtensor_fixes.patching.record import Fix, module_of
-from dtensor_fixes.patching.source import install_root
+from dtensor_fixes.patching.source import install_root, module_file
 
 
 def patch_command() -> list[str] | None:
@@ -59,13 +60,20 @@ def mirror(root: Path, scratch: Path, changed: list[Path]) -> None:
                 (scratch / path).symlink_to(entry)
 
 
+def _bytecode_settings(scratch: Path) -> dict[str, str]:
+    """Bytecode must not be written through the links. If none is installed, each rank would compile torch again."""
+    if os.path.exists(importlib.util.cache_from_source(module_file(install_root("torch") or "", "torch") or "")):
+        return {"PYTHONDONTWRITEBYTECODE": "1"}
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
+
+
 def _run_test(test: Path) -> tuple[str, str]:
     report = test.with_name("report.xml")
     report.unlink(missing_ok=True)
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(test.parent), os.environ.get("PYTHONPATH")])),
-        "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode would be written through the links.
+        **_bytecode_settings(test.parent),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_ADDOPTS": "",
         "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=test.parent),  # Nothing compiled before the diff is reused.
