@@ -125,6 +125,14 @@ def imports_of(statement: ast.stmt) -> list[Import]:
     return []
 
 
+def lines_before(statement: ast.stmt, lines: list[str]) -> int:
+    """How many of `lines` come before a top-level statement, its decorators and the comments right above them."""
+    start = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())]) - 1
+    while start and lines[start - 1].startswith("#"):
+        start -= 1
+    return start
+
+
 @functools.cache
 def _parse_statement(text: str) -> ast.stmt:
     return ast.parse(text).body[0]
@@ -153,9 +161,7 @@ def _top_level(module: str) -> dict[str, list[Definition | Import]]:
         for each in imports or imports_of(statement):
             names.setdefault(each.binds, []).append(each)
         if name := _defined_name(statement):
-            start = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())]) - 1
-            while start and lines[start - 1].startswith("#"):
-                start -= 1
+            start = lines_before(statement, lines)
             names[name] = [Definition(module, name, start, "".join(lines[start : statement.end_lineno]))]
         elif not (imports or imports_of(statement) or (index == 0 and isinstance(statement, ast.Expr))):
             raise ExportError(f"{module}, line {statement.lineno}: only imports and definitions can be exported")

@@ -7,6 +7,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from dtensor_fixes.export.definitions import lines_before
+
 _PRIVATE_NAME = re.compile(r"\b_\w+")
 
 
@@ -15,10 +17,7 @@ def without_orphans(file: Path, library: Path, before: str, after: str) -> tuple
     removed: list[str] = []
     while orphan := _next_orphan(file, library, before, after):
         lines = after.splitlines(keepends=True)
-        first = orphan.decorator_list[0] if orphan.decorator_list else orphan
-        start, end = first.lineno - 1, orphan.end_lineno or 0
-        while start and lines[start - 1].startswith("#"):
-            start -= 1
+        start, end = lines_before(orphan, lines), orphan.end_lineno or 0
         while start and not lines[start - 1].strip():
             start -= 1
         after = "".join(lines[:start] + lines[end:])

@@ -11,6 +11,7 @@ from dtensor_fixes.patching.record import Fix
 
 _COMMON_UTILS = "torch.testing._internal.common_utils"
 _COMMON_DTENSOR = "torch.testing._internal.distributed._tensor.common_dtensor"
+_FAKE_GROUP = "torch.testing._internal.distributed.fake_pg"
 
 _ON_REAL_RANKS = """\
 class {class_name}(DTensorTestBase):
@@ -41,12 +42,10 @@ def make_test(fix: Fix, reproducer_module: str) -> str:
     [reproducer] = definitions_behind(reproducer_module, ["reproduce"])
     group, body = _group_of(reproducer), "torch.manual_seed(0)\n" + _body_of(reproducer)
     roots, decorator = [], ""
-    if any(each.name == "compiled" for each in gather([reproducer._replace(text=_function("_", "", body))])):
+    if any(each.name == "compiled" for each in gather([reproducer])):
         harness = f"{reproducer_module.rpartition('.')[0]}.harness"
-        roots, decorator = (
-            definitions_behind(harness, ["DYNAMO_CONFIG"]),
-            "@torch._dynamo.config.patch(DYNAMO_CONFIG)\n",
-        )
+        roots = definitions_behind(harness, ["DYNAMO_CONFIG"])
+        decorator = "@torch._dynamo.config.patch(DYNAMO_CONFIG)\n"
 
     if fix.library == "torch":
         opening, imports = _opening_of_class(f"Test{fix.name.title().replace('_', '')}", group)
@@ -66,19 +65,13 @@ def make_test(fix: Fix, reproducer_module: str) -> str:
 
 def _opening_of_class(class_name: str, group: dict[str, int]) -> tuple[str, list[Import]]:
     """The lines above the test method, and the imports for them."""
+    template, imports = _WITHOUT_A_GROUP, [Import(_COMMON_UTILS, "TestCase")]
     if "gloo" in group:
-        template, imports = (
-            _ON_REAL_RANKS,
-            [Import(_COMMON_DTENSOR, name) for name in ("DTensorTestBase", "with_comms")],
-        )
+        template = _ON_REAL_RANKS
+        imports = [Import(_COMMON_DTENSOR, "DTensorTestBase"), Import(_COMMON_DTENSOR, "with_comms")]
     elif "fake" in group:
-        template, imports = (
-            _ON_A_FAKE_GROUP,
-            [Import(_COMMON_UTILS, "TestCase"), Import("torch.distributed", "", "dist")],
-        )
-        imports.append(Import("torch.testing._internal.distributed.fake_pg", "FakeStore"))
-    else:
-        template, imports = _WITHOUT_A_GROUP, [Import(_COMMON_UTILS, "TestCase")]
+        template = _ON_A_FAKE_GROUP
+        imports += [Import("torch.distributed", "", "dist"), Import(_FAKE_GROUP, "FakeStore")]
     return template.format_map({"class_name": class_name, "rank": 0, **group}), imports
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch.distributed.tensor import DTensor
 
-from dtensor_fixes.fixes._strided_layout import cuts_at, has_strided_shard, mesh_cuts
+from dtensor_fixes.fixes._strided_layout import cuts_at, has_interleaved_cut, has_strided_shard, mesh_cuts
 from dtensor_fixes.geometry import shard_runs
 
 
@@ -23,7 +23,7 @@ def interleaved_boxes(tensor: DTensor) -> list[ShardBox]:
         return []
     mesh_shape = mesh.shape
     cuts = mesh_cuts(placements, mesh_shape, tensor.ndim)
-    if not has_strided_shard([cut.placement for dim_cuts in cuts.values() for cut in dim_cuts]):
+    if not has_interleaved_cut(cuts):
         return []
 
     edges = []

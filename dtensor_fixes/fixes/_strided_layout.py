@@ -46,6 +46,10 @@ def mesh_cuts(placements: Sequence[Placement], mesh_shape: Sequence[int], ndim: 
     return cuts
 
 
+def has_interleaved_cut(cuts_by_dim: dict[int, list[MeshCut]]) -> bool:
+    return has_strided_shard([cut.placement for cuts in cuts_by_dim.values() for cut in cuts])
+
+
 def cuts_at(cuts: Sequence[MeshCut], mesh_shape: Sequence[int], coordinate: Sequence[Integer]) -> list[Cut]:
     """One tensor dimension's cuts as the rank at `coordinate` makes them."""
     return [Cut(mesh_shape[mesh_dim], coordinate[mesh_dim], split_factor_of(how)) for mesh_dim, how in cuts]

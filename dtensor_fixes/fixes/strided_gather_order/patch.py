@@ -5,7 +5,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._redistribute import _TransformInfo
 from torch.distributed.tensor.placement_types import Placement, Replicate
 
-from dtensor_fixes.fixes._strided_layout import MeshCut, cuts_at, has_strided_shard, mesh_cuts
+from dtensor_fixes.fixes._strided_layout import MeshCut, cuts_at, has_interleaved_cut, has_strided_shard, mesh_cuts
 from dtensor_fixes.geometry import Integer, shard_size
 
 CutsByDim = dict[int, list[MeshCut]]
@@ -18,7 +18,7 @@ def planning_in_cut_order(original: Callable[..., list[_TransformInfo]]) -> Call
             return original(src_spec, dst_spec)
         source = mesh_cuts(src_spec.placements, src_spec.mesh.shape, src_spec.ndim)
         target = mesh_cuts(dst_spec.placements, src_spec.mesh.shape, src_spec.ndim)
-        if has_strided_shard([cut.placement for cuts in (*source.values(), *target.values()) for cut in cuts]):
+        if has_interleaved_cut(source) or has_interleaved_cut(target):
             return original(src_spec, dst_spec)  # interleaved rows: there is no order to follow
         return _plan_in_cut_order(src_spec, dst_spec, source, target)
 

@@ -7,7 +7,7 @@ from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Shard, _StridedShard
 
 from dtensor_fixes.fixes._plan_review import Plan, Propagate, plans_of, specs_in, with_input_specs, with_specs
-from dtensor_fixes.fixes._strided_layout import has_strided_shard, mesh_cuts, split_factor_of
+from dtensor_fixes.fixes._strided_layout import has_interleaved_cut, has_strided_shard, mesh_cuts, split_factor_of
 
 # The mesh dimensions that cut one tensor dimension, and the split factor on each of them.
 MeshDims = tuple[int, ...]
@@ -68,5 +68,4 @@ def _cutting_mesh_dims(spec: DTensorSpec) -> dict[int, MeshDims]:
 
 
 def _is_interleaved(spec: DTensorSpec) -> bool:
-    by_dim = mesh_cuts(spec.placements, spec.mesh.shape, spec.ndim)
-    return has_strided_shard([cut.placement for cuts in by_dim.values() for cut in cuts])
+    return has_interleaved_cut(mesh_cuts(spec.placements, spec.mesh.shape, spec.ndim))
