@@ -33,6 +33,15 @@ def tests(session: nox.Session, torch: str) -> None:
 
 
 @nox.session
+@nox.parametrize("torch", TORCH_RELEASES, ids=TORCH_RELEASES)
+def forgotten(session: nox.Session, torch: str) -> None:
+    """One release without its fingerprints, as a stand-in for a nightly."""
+    install(session, f"torch=={torch}")
+    share = "0.9" if torch == NEWEST_TORCH else "0"
+    session.run("python", "-m", "scripts.forget_release", "--at-least", share, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session
 @nox.parametrize("python,torch", [("3.10", "2.12.1"), ("3.15", NEWEST_TORCH)], ids=["oldest", "newest"])
 def pythons(session: nox.Session, torch: str) -> None:
     """The test suite on the oldest and the newest Python, where the fingerprints must be the same."""

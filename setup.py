@@ -15,7 +15,7 @@ setup(
     install_requires=["torch>=2.9"],
     extras_require={"test": ["pytest", "hypothesis", "expecttest", "numpy"]},
     packages=find_packages(include=["dtensor_fixes*", "fx_partition*", "meta_overrides*"]),
-    package_data={"": ["py.typed", "fingerprints.json"]},
+    package_data={"": ["py.typed", "fingerprints/*.json"]},
     zip_safe=False,
     entry_points={
         "console_scripts": ["dtensor-fixes = dtensor_fixes.cli:main"],

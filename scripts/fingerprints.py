@@ -11,8 +11,8 @@ the folders too), or fixed upstream (if the folder has a Python that passes the 
 import argparse
 import difflib
 import importlib.metadata
+import itertools
 import json
-import os
 import re
 import subprocess
 import sys
@@ -24,13 +24,13 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(REPOSITORY))  # so that it runs in a Python that has nothing installed
 
 from dtensor_fixes._process import CATALOG  # noqa: E402
-from dtensor_fixes.patching.fingerprint import ABSENT, fingerprint_target  # noqa: E402
-from dtensor_fixes.patching.recognition import Known, read_fingerprints, recognize  # noqa: E402
-from dtensor_fixes.patching.record import Fix, State, Target  # noqa: E402
-from dtensor_fixes.patching.source import find_definition, module_file  # noqa: E402
+from dtensor_fixes.patching.fingerprint import ABSENT, Observed, observe  # noqa: E402
+from dtensor_fixes.patching.recognition import Known, patches_for_source  # noqa: E402
+from dtensor_fixes.patching.record import Fix, Target  # noqa: E402
+from dtensor_fixes.patching.source import find_function, has_attribute, module_file  # noqa: E402
 
-# For each release, the fingerprint of each target.
-Table = dict[str, dict[Target, str]]
+# For each release, what each target is in it.
+Table = dict[str, dict[Target, Observed]]
 
 
 class Installation(NamedTuple):
@@ -59,46 +59,68 @@ def find_installations(folder: Path) -> list[Installation]:
     ]
 
 
-def read_table(fix: Fix) -> Table:
+def read_known(library: str) -> Known:
+    path = Path(CATALOG.fingerprints_path(library))
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def write_known(library: str, known: Known) -> None:
+    """In a fixed order, and without the targets that no fix has any more or the sources that no release has."""
+    tidy: Known = {}
+    for target in sorted({target for fix in CATALOG if fix.library == library for target in fix.targets} & set(known)):
+        for source in known[target].values():
+            source["releases"] = sorted(set(source["releases"]), key=version_key)
+            source["files"] = sorted(set(source["files"]))
+        in_use = [(fingerprint, source) for fingerprint, source in known[target].items() if source["releases"]]
+        tidy[target] = dict(sorted(in_use, key=lambda pair: version_key(pair[1]["releases"][0])))
+    text = json.dumps(tidy, indent=1)
+    one_line_sources = re.sub(
+        r'\{\n +"signature".*?\n  \}', lambda match: json.dumps(json.loads(match[0])), text, flags=re.S
+    )
+    Path(CATALOG.fingerprints_path(library)).write_text(one_line_sources + "\n")
+
+
+def table_of(fix: Fix, known: Known) -> Table:
     table: Table = {}
-    if os.path.exists(CATALOG.fingerprints_path(fix)):
-        for target, fingerprints in read_fingerprints(CATALOG, fix)[0].items():
-            for fingerprint, versions in fingerprints.items():
-                for version in versions:
-                    table.setdefault(version, {})[target] = fingerprint
+    for target in fix.targets:
+        for fingerprint, source in known.get(target, {}).items():
+            for version in source["releases"]:
+                table.setdefault(version, {})[target] = Observed(fingerprint, source["signature"])
     return table
 
 
-def to_known(fix: Fix, table: Table) -> Known:
-    known: Known = {target: {} for target in fix.targets}
-    for version in sorted(table, key=version_key):
-        for target in known.keys() & table[version].keys():
-            known[target].setdefault(table[version][target], []).append(version)
-    return known
+def forget(known: Known, version: str, targets: Iterable[Target]) -> None:
+    for target in targets:
+        for source in known.get(target, {}).values():
+            source["releases"] = [release for release in source["releases"] if release != version]
 
 
-def write_table(fix: Fix, table: Table, by_file: dict[str, str]) -> None:
-    known = to_known(fix, table)
-    if os.path.exists(CATALOG.fingerprints_path(fix)):
-        by_file = {**read_fingerprints(CATALOG, fix)[1], **by_file}
-    in_use = {fingerprint for fingerprints in known.values() for fingerprint in fingerprints}
-    by_file = {digest: fingerprint for digest, fingerprint in sorted(by_file.items()) if fingerprint in in_use}
-    text = json.dumps({"targets": known, "by_file": by_file}, indent=2)
-    one_line_lists = re.sub(r"\[[^\]]*\]", lambda match: json.dumps(json.loads(match[0])), text)
-    Path(CATALOG.fingerprints_path(fix)).write_text(one_line_lists + "\n")
+def learn(known: Known, fix: Fix, installation: Installation) -> None:
+    forget(known, installation.version, fix.targets)
+    for target in fix.targets:
+        seen = observe(str(installation.root), target, {})  # Nothing is known, so that every target is parsed.
+        sources = known.setdefault(target, {})
+        source = sources.setdefault(seen.fingerprint, {"signature": "", "releases": [], "files": []})
+        source["signature"] = seen.signature
+        source["releases"].append(installation.version)
+        source["files"] += filter(None, [seen.file])
 
 
-def inconsistencies(fix: Fix, table: Table) -> list[str]:
+def inconsistencies(fix: Fix, known: Known, installations: list[Installation]) -> list[str]:
     """Why the fingerprints would not give each release the patches that the record names for it."""
-    problems, known = [], to_known(fix, table)
+    problems, table = [], table_of(fix, known)
     for version in sorted(table, key=version_key):
         observed, patches = table[version], fix.patches_for(version)
         if unread := [target for target in fix.targets if target not in observed]:
             problems.append(f"{version} has no fingerprint of {', '.join(unread)}: pass its folder too")
-        elif absent := [patch.target for patch in patches if observed[patch.target] == ABSENT]:
+        elif absent := [patch.target for patch in patches if observed[patch.target].fingerprint == ABSENT]:
             problems.append(f"{version} has no {', '.join(absent)}: narrow the patch's releases")
-        elif recognize(fix, known, {t: observed[t] for t in fix.targets}, None).state is State.UNRECOGNIZED:
-            problems.append(f"{version} looks like a release that takes other patches: add a witness that differs")
+        elif patches_for_source(fix, known, observed) is None:
+            problems.append(f"{version} looks like a release that takes other patches: add a landmark that differs")
+    for each in installations:
+        attributes = {attribute for patch in fix.patches_for(each.version) for attribute in patch.reads}
+        if missing := [attribute for attribute in sorted(attributes) if not has_attribute(str(each.root), attribute)]:
+            problems.append(f"{each.version} has no {', '.join(missing)}: correct the patch's `reads`")
     return problems
 
 
@@ -106,7 +128,7 @@ def source_of(installation: Installation, target: Target) -> list[str]:
     module, _, qualname = target.partition(":")
     path = module_file(str(installation.root), module)
     text = Path(path).read_text(encoding="utf-8") if path else ""
-    definition = find_definition(text, qualname)
+    definition = find_function(text, qualname)
     return text[definition.start : definition.end].splitlines(keepends=True) if definition else []
 
 
@@ -137,42 +159,30 @@ def report(fix: Fix, table: Table, new: Installation, others: list[Installation]
     return "".join(lines).rstrip()
 
 
-def record(fix: Fix, installations: list[Installation], check: bool) -> list[str]:
-    """Adds the installations to the fix's fingerprints, or only compares them. Returns what is wrong."""
-    table = read_table(fix)
-    by_file: dict[str, str] = {}  # Empty, so that every target is parsed.
-    read = {
-        each.version: {target: fingerprint_target(str(each.root), target, by_file) for target in fix.targets}
-        for each in installations
-        if each.library == fix.library
-    }
-    if not check:
-        write_table(fix, table | read, by_file)
-    stale = [
-        f"the fingerprints of {version} are out of date" for version in read if read[version] != table.get(version)
-    ]
-    return inconsistencies(fix, table | read) + (stale if check else [])
-
-
-def update(fixes: list[Fix], installations: list[Installation], check: bool) -> bool:
-    known_before = {fix: set(read_table(fix)) for fix in fixes}
-    problems = [f"{fix.id}: {problem}" for fix in fixes for problem in record(fix, installations, check)]
-    for new in [] if check else installations:
-        meeting_it = [
-            fix
-            for fix, known in known_before.items()
-            if fix.library == new.library and known and new.version not in known
+def update(library: str, fixes: list[Fix], installations: list[Installation], check: bool) -> list[str]:
+    """Adds the installations to the library's fingerprints, or only compares them. Returns what is wrong."""
+    known = read_known(library)
+    before = {fix: table_of(fix, known) for fix in fixes}
+    for fix, installation in itertools.product(fixes, installations):
+        learn(known, fix, installation)
+    problems = [f"{fix.id}: {problem}" for fix in fixes for problem in inconsistencies(fix, known, installations)]
+    if check:
+        return problems + [
+            f"{fix.id}: the fingerprints of {each.version} are out of date"
+            for fix, each in itertools.product(fixes, installations)
+            if before[fix].get(each.version) != table_of(fix, known)[each.version]
         ]
+    write_known(library, known)
+    for new in installations:
+        meeting_it = [fix for fix in fixes if before[fix] and new.version not in before[fix]]
         passing = passing_on_stock(new, meeting_it)
         for fix in meeting_it:
-            verdict = report(fix, read_table(fix), new, installations, fix.id in passing)
-            print(f"{new.library} {new.version}: {fix.id}: {verdict}")
-    for problem in problems:
-        print(problem, file=sys.stderr)
-    return not problems
+            verdict = report(fix, table_of(fix, known), new, installations, fix.id in passing)
+            print(f"{library} {new.version}: {fix.id}: {verdict}")
+    return problems
 
 
-def main() -> int:
+def main() -> int | str:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     action = parser.add_mutually_exclusive_group(required=True)
     action.add_argument("--from", dest="folders", nargs="+", type=Path, metavar="ENV", help="the folders to read")
@@ -189,19 +199,26 @@ def main() -> int:
         parser.error(str(error))
     if not fixes:
         parser.error(f"no fix patches {library or 'anything'}")
+    if args.drop or args.previous:
+        known = read_known(library)
+        versions = {release for fix in fixes for release in table_of(fix, known)}
     if args.drop:
-        if not any(version in read_table(fix) for fix in fixes):
+        if version not in versions:
             parser.error(f"{args.drop} has no fingerprints; give the full version, as in torch==2.16.0")
-        for fix in fixes:
-            write_table(fix, {known: row for known, row in read_table(fix).items() if known != version}, {})
+        forget(known, version, {target for fix in fixes for target in fix.targets})
+        write_known(library, known)
     elif args.previous:
-        previous = release_before(version, {known for fix in fixes for known in read_table(fix)})
+        previous = release_before(version, versions)
         print(previous or parser.error(f"no release before {args.previous} has fingerprints"))
     else:
         installations = [each for folder in args.folders for each in find_installations(folder.resolve())]
         if not installations:
             parser.error("none of these folders has a library that a fix patches")
-        return int(not update(fixes, installations, args.check))
+        problems = []
+        for name in sorted({fix.library for fix in fixes} & {each.library for each in installations}):
+            its_fixes = [fix for fix in fixes if fix.library == name]
+            problems += update(name, its_fixes, [each for each in installations if each.library == name], args.check)
+        return "\n".join(problems) or 0
     return 0
 
 

@@ -1,6 +1,7 @@
 """Runs Python programs in new interpreters, for what depends on the order of imports or on the environment."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -35,4 +36,4 @@ def run_command(*arguments, **options):
 
 
 def our_messages(result):
-    return [line for line in result.stderr.splitlines() if line.startswith("dtensor-fixes")]
+    return re.findall(r"^dtensor-fixes.*(?:\n(?:  |Run `).*)*", result.stderr, flags=re.M)

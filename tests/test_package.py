@@ -8,15 +8,16 @@ import torch
 
 import dtensor_fixes
 from dtensor_fixes._process import CATALOG
-from dtensor_fixes.patching.record import module_of
+from dtensor_fixes.patching.record import Register, module_of
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.programs import REPOSITORY, run, run_code
 
 TORCH_FIXES = [fix for fix in CATALOG if fix.library == "torch"]
-TARGETS = sorted({patch.target for fix in TORCH_FIXES for patch in fix.patches_for(torch.__version__)})
+PATCHES = [patch for fix in TORCH_FIXES for patch in fix.patches_for(torch.__version__)]
+TARGETS = sorted({patch.target for patch in PATCHES if not isinstance(patch, Register)})
 
 # What each part of the project may import from the others.
-FIX_CODE = {"fixes", "geometry", "offset_mode", "fx_partition", "meta_overrides"}
+FIX_CODE = {"sharding", "reproducers", "geometry", "offset_mode", "fx_partition", "meta_overrides"}
 MAY_IMPORT = {
     "fx_partition": set(),
     "meta_overrides": set(),
@@ -26,6 +27,7 @@ MAY_IMPORT = {
     "reproducers": set(),
     "export": {"patching"},
     "fixes": {"patching", *FIX_CODE},
+    "sharding": {"patching", "geometry"},
     "_process": {"patching"},
     "ranks": {"_process", "patching"},
     "vllm_plugin": {"dtensor_fixes"},

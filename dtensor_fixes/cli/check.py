@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from dtensor_fixes._process import CATALOG
 from dtensor_fixes.cli.common import (
     CPU_ONLY,
     QUIET_VLLM,
@@ -23,12 +24,17 @@ from dtensor_fixes.cli.common import (
     select_fixes,
     versions,
 )
-from dtensor_fixes.patching.settings import DISABLE, STRICT
+from dtensor_fixes.patching.recognition import recognize_installed
+from dtensor_fixes.patching.record import State
+from dtensor_fixes.patching.settings import DISABLE, FORCE, STRICT, read_settings
 
 # {"outcome": "passed", "failed" or "skipped", "detail": one line}
 Result = dict[str, str]
 
-_SIDES = ("stock", "patched")
+# The environment variables of each side.
+Sides = dict[str, dict[str, str]]
+
+_SIDES: Sides = {"stock": {DISABLE: "all", STRICT: "0"}, "patched": {}}
 _SECONDS_TO_IMPORT_TORCH = 300
 
 
@@ -50,20 +56,47 @@ def main(args: argparse.Namespace) -> int:
     }
     ids = [fix.id for fix in fixes if found[fix.library]]
     print(f"Checking {len(ids)} of {len(fixes)} fixes on torch {found['torch']}...", file=sys.stderr)
-    for count, (fix_id, sides) in enumerate(_run_reproducers(ids, args.timeout), 1):
+    for count, (fix_id, sides) in enumerate(_run_reproducers(ids, args.timeout, _SIDES), 1):
         results[fix_id] = sides
         outcomes = ", ".join(f"{side} {sides[side]['outcome']}" for side in _SIDES)
         print(f"[{count}/{len(ids)}] {fix_id}: {outcomes}", file=sys.stderr)
     failed = [fix_id for fix_id, sides in results.items() if sides["patched"]["outcome"] == "failed"]
+    force, mended = _prove_forced(failed, args.timeout)
     if args.json:
         rows = [{"id": fix_id, **sides} for fix_id, sides in results.items()]
-        print(json.dumps({"versions": found, "fixes": rows, "ok": not failed}, indent=2))
+        print(json.dumps({"versions": found, "fixes": rows, "ok": not failed, "force": force}, indent=2))
     else:
         table = [(fix_id, *(_cell(sides[side]) for side in _SIDES)) for fix_id, sides in results.items()]
         print(format_versions(found), format_table([("FIX", "STOCK", "PATCHED"), *table]), sep="\n\n")
         if failed:
             print(f"\nFailing patched: {', '.join(failed)}. `dtensor-fixes status` shows whether they are applied.")
+        if force:
+            print(f"Forced onto this source, these pass: {', '.join(mended)}. To use them, set")
+            print(f"\n    {FORCE}={','.join(force)}")
     return int(bool(failed))
+
+
+def _prove_forced(failed: list[str], timeout: float) -> tuple[list[str], list[str]]:
+    """The ids to force so that fixes with unrecognized source pass, and those fixes. The very setting has been run."""
+    forced = read_settings(CATALOG).forced
+    unrecognized = {
+        fix_id: {
+            each.id
+            for each in CATALOG.with_requirements([CATALOG.find(fix_id)])
+            if recognize_installed(CATALOG, each, force=each.id in forced).state is State.UNRECOGNIZED
+        }
+        for fix_id in failed
+    }
+    candidates = [fix_id for fix_id in failed if unrecognized[fix_id]]
+    while candidates:
+        force = sorted(forced.union(*(unrecognized[fix_id] for fix_id in candidates)))
+        print(f"Trying {', '.join(candidates)} forced...", file=sys.stderr)
+        runs = _run_reproducers(candidates, timeout, {"forced": {FORCE: ",".join(force), STRICT: "0"}})
+        passing = [fix_id for fix_id, sides in runs if sides["forced"]["outcome"] == "passed"]
+        if passing == candidates:
+            return force, passing
+        candidates = passing
+    return [], []
 
 
 def _cell(result: Result) -> str:
@@ -71,14 +104,15 @@ def _cell(result: Result) -> str:
     return text if len(text) <= 70 else text[:67] + "..."
 
 
-def _run_reproducers(ids: Sequence[str], timeout: float) -> Iterator[tuple[str, dict[str, Result]]]:
+def _run_reproducers(ids: Sequence[str], timeout: float, sides: Sides) -> Iterator[tuple[str, dict[str, Result]]]:
     if not ids:
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         workers = {
-            side: stack.enter_context(contextlib.closing(_Worker(side, ids, timeout, folder))) for side in _SIDES
+            side: stack.enter_context(contextlib.closing(_Worker(variables, ids, timeout, folder / f"{side}.log")))
+            for side, variables in sides.items()
         }
         for fix_id in ids:
             yield fix_id, {side: worker.next_result() for side, worker in workers.items()}
@@ -87,11 +121,9 @@ def _run_reproducers(ids: Sequence[str], timeout: float) -> Iterator[tuple[str, 
 class _Worker:
     """A process that imports torch once, stock or patched, and runs each reproducer in forks of itself."""
 
-    def __init__(self, side: str, ids: Sequence[str], timeout: float, folder: Path) -> None:
-        environment = {**os.environ, **QUIET_VLLM, **CPU_ONLY, "TMPDIR": str(folder)}
-        if side == "stock":
-            environment.update({DISABLE: "all", STRICT: "0"})
-        self._log, self._timeout = folder / f"{side}.log", timeout
+    def __init__(self, variables: dict[str, str], ids: Sequence[str], timeout: float, log_file: Path) -> None:
+        environment = {**os.environ, **QUIET_VLLM, **CPU_ONLY, "TMPDIR": str(log_file.parent), **variables}
+        self._log, self._timeout = log_file, timeout
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._failure: str | None = None
         with self._log.open("w") as log:

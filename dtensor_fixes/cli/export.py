@@ -69,9 +69,9 @@ def _make_kits(fixes: list[Fix]) -> tuple[dict[Fix, dict[str, str]], bool]:
             for verdict in verdicts.values():
                 if verdict.state is State.UNRECOGNIZED:
                     raise ExportError(verdict.reason)
-            plan = {each: verdict.patches for each, verdict in verdicts.items() if verdict.patches}
+            needed = {each: verdict.patches for each, verdict in verdicts.items() if verdict.patches}
             with contextlib.redirect_stdout(sys.stderr):  # vLLM logs to stdout.
-                kits[fix] = make_kit(CATALOG, fix, plan)
+                kits[fix] = make_kit(CATALOG, fix, needed)
         except (ExportError, ImportError) as error:
             print(f"{fix.id}: cannot be exported: {error}", file=sys.stderr)
             succeeded = False

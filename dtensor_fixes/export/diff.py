@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import difflib
-import posixpath
+import os
 from collections.abc import Mapping
+from pathlib import Path
 
-from dtensor_fixes.export.definitions import Import, definitions_behind
+from dtensor_fixes.export.definitions import Import
+from dtensor_fixes.export.op_patches import code_of, hook_decorator, registration
 from dtensor_fixes.export.upstream_file import UpstreamFile
 from dtensor_fixes.export.writing import format_module
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.record import Fix, Patch, Replace, module_of
+from dtensor_fixes.patching.record import Extend, Fix, Patch, Register, Replace, Target, module_of
 from dtensor_fixes.patching.site import stacking_key
+from dtensor_fixes.patching.source import install_root, module_file
 
 # The patches that the installed release needs, of a fix and of those that it requires.
-Plan = Mapping[Fix, tuple[Patch, ...]]
+PatchesByFix = Mapping[Fix, tuple[Patch, ...]]
 
 
-def make_diff(catalog: Catalog, fix: Fix, plan: Plan) -> tuple[str, list[str]]:
+def make_diff(catalog: Catalog, fix: Fix, needed: PatchesByFix) -> tuple[str, list[str]]:
     """The diff, and the functions that it removes.
 
     A fix may require one in another library; each library gets its own helper module.
     """
     steps: dict[str, list[tuple[Fix, Patch]]] = {}
-    for owner, patches in plan.items():
+    for owner, patches in needed.items():
         for patch in patches:
             steps.setdefault(patch.target.partition(".")[0], []).append((owner, patch))
     parts = [_library_diff(catalog, fix, library_steps) for library_steps in steps.values()]
@@ -31,17 +34,30 @@ def make_diff(catalog: Catalog, fix: Fix, plan: Plan) -> tuple[str, list[str]]:
 
 
 def _library_diff(catalog: Catalog, fix: Fix, steps: list[tuple[Fix, Patch]]) -> tuple[str, list[str]]:
-    modules = sorted({module_of(patch.target) for _, patch in steps})
-    package = posixpath.commonpath([posixpath.dirname(module.replace(".", "/")) for module in modules]).split("/")
+    modules = sorted(
+        {patch.filled_by if isinstance(patch, Register) else module_of(patch.target) for _, patch in steps}
+    )
+    paths = [Path(module_file(install_root(module) or "", module) or "") for module in modules]
+    package = (
+        Path(os.path.commonpath([path.parent for path in paths])).relative_to(install_root(modules[0]) or "").parts
+    )
     helper_module = ".".join([*package, f"_{fix.name}"])
     files = {module: UpstreamFile(module, helper_module) for module in modules}
 
-    for owner, patch in sorted(steps, key=lambda step: stacking_key(step[0].id, isinstance(step[1], Replace))):
-        code_module, name = catalog.locate(owner, patch.by)
-        [code] = definitions_behind(code_module, [name])
+    hooked: dict[tuple[Target, str], list[tuple[Fix, Extend]]] = {}
+    for owner, patch in sorted(steps, key=lambda step: stacking_key(step[0].id, step[1])):
         module, _, qualname = patch.target.partition(":")
-        edit = files[module].replace if isinstance(patch, Replace) else files[module].decorate
-        edit(qualname, code)
+        if isinstance(patch, Extend):
+            hooked.setdefault((patch.target, patch.hook), []).append((owner, patch))
+        elif not isinstance(patch, Register):
+            edit = files[module].replace if isinstance(patch, Replace) else files[module].decorate
+            edit(qualname, code_of(catalog, owner, patch.by))
+    for (target, _), extensions in hooked.items():
+        module, _, qualname = target.partition(":")
+        files[module].decorate(qualname, *hook_decorator(catalog, extensions))
+    for owner, patch in steps:
+        if isinstance(patch, Register):
+            files[patch.filled_by].call_at_end(*registration(catalog, owner, patch))
 
     def would_cycle(wanted: Import) -> bool:
         """The patched files import the helpers, so these may import only what all of those files import already."""

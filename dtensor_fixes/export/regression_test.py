@@ -9,6 +9,7 @@ from dtensor_fixes.export.definitions import Definition, ExportError, Import, de
 from dtensor_fixes.export.writing import format_module
 from dtensor_fixes.patching.record import Fix
 
+_HARNESS = "dtensor_fixes.reproducers.harness"
 _COMMON_UTILS = "torch.testing._internal.common_utils"
 _COMMON_DTENSOR = "torch.testing._internal.distributed._tensor.common_dtensor"
 _FAKE_GROUP = "torch.testing._internal.distributed.fake_pg"
@@ -43,8 +44,7 @@ def make_test(fix: Fix, reproducer_module: str) -> str:
     group, body = _group_of(reproducer), "torch.manual_seed(0)\n" + _body_of(reproducer)
     roots, decorator = [], ""
     if any(each.name == "compiled" for each in gather([reproducer])):
-        harness = f"{reproducer_module.rpartition('.')[0]}.harness"
-        roots = definitions_behind(harness, ["DYNAMO_CONFIG"])
+        roots = definitions_behind(_HARNESS, ["DYNAMO_CONFIG"])
         decorator = "@torch._dynamo.config.patch(DYNAMO_CONFIG)\n"
 
     if fix.library == "torch":

@@ -42,10 +42,16 @@ class UpstreamFile:
         self._new_imports: set[Import] = set()
         self._annotation_imports: set[Import] = set()
 
-    def decorate(self, qualname: str, decorator: Definition) -> None:
+    def decorate(self, qualname: str, decorator: Definition, *its_helpers: Definition) -> None:
         self._import_helpers([decorator])
+        self.helpers += its_helpers
         start, _, indent = self._locate(qualname)
         self._text = f"{self._text[:start]}{indent}@{decorator.name}\n{self._text[start:]}"
+
+    def call_at_end(self, function: Definition, *its_helpers: Definition) -> None:
+        self._import_helpers([function])
+        self.helpers += its_helpers
+        self._text += f"\n\n{function.name}()\n"
 
     def replace(self, qualname: str, function: Definition) -> None:
         used = uses(function.node)
@@ -103,7 +109,7 @@ class UpstreamFile:
 
     def _locate(self, qualname: str) -> tuple[int, int, str]:
         """The span of a function, less its outer decorators and the comments that follow it, and its indentation."""
-        found = source.find_definition(self._text, qualname)
+        found = source.find_function(self._text, qualname)
         if found is None:
             raise ExportError(f"{self.path} does not define {qualname}")
         node, lines = found.node, self._text[found.start : found.end].splitlines(keepends=True)

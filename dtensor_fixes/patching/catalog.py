@@ -1,4 +1,4 @@
-"""The fixes of a package: one subpackage each, with a record, replacement code and fingerprints."""
+"""The fixes of a package: a folder for each area, and in it a folder for each fix with its record and code."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ class Catalog:
     def __init__(self, package: str) -> None:
         self.package = package
         self.folder: str = importlib.import_module(package).__path__[0]
-        names = [
-            name for name in os.listdir(self.folder) if os.path.isfile(os.path.join(self.folder, name, "__init__.py"))
+        found = [
+            (importlib.import_module(f"{package}.{area}.{name}").FIX, area)
+            for area in _packages_in(self.folder)
+            for name in _packages_in(os.path.join(self.folder, area))
         ]
-        fixes = [importlib.import_module(f"{package}.{name}").FIX for name in names]
-        self._fixes: dict[str, Fix] = {fix.id: fix for fix in sorted(fixes, key=lambda fix: fix.id)}
+        self._fixes: dict[str, Fix] = {fix.id: fix for fix, _ in sorted(found, key=lambda pair: pair[0].id)}
+        self._areas: dict[str, str] = {fix.id: area for fix, area in found}
 
     def __iter__(self) -> Iterator[Fix]:
         return iter(self._fixes.values())
@@ -31,14 +33,21 @@ class Catalog:
         if fix_id not in self._fixes:
             import difflib
 
-            near = difflib.get_close_matches(fix_id, self._fixes, n=1)
+            near = difflib.get_close_matches(fix_id, [*self._fixes, *self._areas.values()], n=1)
             hint = f"did you mean {near[0]!r}?" if near else "`dtensor-fixes status` lists them."
             raise ValueError(f"there is no fix named {typed!r}; {hint}")
         return self._fixes[fix_id]
 
-    def select(self, ids: Iterable[str]) -> list[Fix]:
-        """The named fixes, or all of them if none is named."""
-        return list(dict.fromkeys(self.find(typed) for typed in ids)) or list(self)
+    def area_of(self, fix: Fix) -> str:
+        return self._areas[fix.id]
+
+    def select(self, names: Iterable[str]) -> list[Fix]:
+        """The fixes that these ids, areas or "all" stand for; all of them if nothing is named."""
+        return list(dict.fromkeys(fix for typed in names for fix in self._named_by(typed))) or list(self)
+
+    def _named_by(self, typed: str) -> list[Fix]:
+        group = typed.strip().lower() if isinstance(typed, str) else None
+        return [fix for fix in self if group in ("all", self.area_of(fix))] or [self.find(typed)]
 
     def with_requirements(self, fixes: Iterable[Fix]) -> list[Fix]:
         """`fixes` and all that they require, each after its requirements."""
@@ -47,17 +56,24 @@ class Catalog:
             ordered += [*self.with_requirements(map(self.find, fix.requires)), fix]
         return list({fix.id: fix for fix in ordered}.values())
 
-    def fingerprints_path(self, fix: Fix) -> str:
-        return os.path.join(self.folder, fix.name, "fingerprints.json")
+    def fingerprints_path(self, library: str) -> str:
+        return os.path.join(os.path.dirname(self.folder), "fingerprints", f"{library}.json")
+
+    def package_of(self, fix: Fix) -> str:
+        return f"{self.package}.{self.area_of(fix)}.{fix.name}"
 
     def reproducer_module(self, fix: Fix) -> str:
-        return f"{self.package.rpartition('.')[0]}.reproducers.{fix.name}"
+        return f"{self.package_of(fix)}.reproduce"
 
     def locate(self, fix: Fix, reference: str) -> tuple[str, str]:
         """The module and the name that a patch's `by` or `tables` refers to."""
         module, _, name = reference.rpartition(":")
-        return module or f"{self.package}.{fix.name}.patch", name
+        return module or f"{self.package_of(fix)}.patch", name
 
     def load(self, fix: Fix, reference: str) -> Callable[..., Any]:
         module, name = self.locate(fix, reference)
         return getattr(importlib.import_module(module), name)
+
+
+def _packages_in(folder: str) -> list[str]:
+    return [name for name in os.listdir(folder) if os.path.isfile(os.path.join(folder, name, "__init__.py"))]

@@ -7,16 +7,37 @@ do: its output gains and loses fields from one Python to the next.
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import hashlib
+from typing import NamedTuple, TypedDict
 
 from dtensor_fixes.patching.record import Target
-from dtensor_fixes.patching.source import find_definition, module_file
+from dtensor_fixes.patching.source import find_function, module_file
 
 ABSENT = "absent"
 BYTECODE_ONLY = "bytecode only"
 
 _IGNORED_FIELDS = frozenset({"annotation", "returns", "type_comment", "type_params", "ctx", "kind", "is_lazy"})
+_METHOD_KINDS = ("classmethod", "property", "staticmethod")
+
+
+class Source(TypedDict):
+    """One known form of a target: the releases that have it, and the digests of their files."""
+
+    signature: str
+    releases: list[str]
+    files: list[str]
+
+
+# By fingerprint.
+Sources = dict[str, Source]
+
+
+class Observed(NamedTuple):
+    fingerprint: str
+    signature: str = ""
+    file: str = ""
 
 
 def fingerprint(function: ast.FunctionDef) -> str:
@@ -25,22 +46,39 @@ def fingerprint(function: ast.FunctionDef) -> str:
     return hashlib.sha256(" ".join(tokens).encode()).hexdigest()[:16]
 
 
-def fingerprint_target(root: str, target: Target, by_file: dict[str, str]) -> str:
-    """Fingerprints a target of the library installed under `root`.
+def signature(function: ast.FunctionDef) -> str:
+    """How the function is called, such as "@staticmethod (tensor, *, dim=0)"."""
+    parameters = copy.deepcopy(function.args)
+    for node in ast.walk(parameters):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    kinds = [f"@{name} " for name in map(ast.unparse, function.decorator_list) if name in _METHOD_KINDS]
+    return f"{''.join(kinds)}({ast.unparse(parameters)})"
 
-    `by_file` remembers the answer for a file's exact contents, and gains this one. Shipping it saves parsing every
-    target during torch's import.
+
+def observe(root: str, target: Target, known: Sources) -> Observed:
+    """Reads a target of the library installed under `root`.
+
+    A file of a known release is told by its digest, which saves parsing every target during torch's import.
     """
     module, _, qualname = target.partition(":")
     path = module_file(root, module)
     if path is None:
-        return BYTECODE_ONLY if module_file(root, module, ".pyc") else ABSENT
-    key = f"{qualname} {_file_digest(path)}"
-    if key not in by_file:
-        with open(path, encoding="utf-8") as file:
-            definition = find_definition(file.read(), qualname)
-        by_file[key] = fingerprint(definition.node) if definition else ABSENT
-    return by_file[key]
+        return Observed(BYTECODE_ONLY if module_file(root, module, ".pyc") else ABSENT)
+    digest = _file_digest(path)
+    for known_fingerprint, source in known.items():
+        if digest in source["files"]:
+            return Observed(known_fingerprint, source["signature"], digest)
+    return _parse(path, qualname)
+
+
+@functools.cache
+def _parse(path: str, qualname: str) -> Observed:
+    with open(path, encoding="utf-8") as file:
+        function = find_function(file.read(), qualname)
+    if function is None:
+        return Observed(ABSENT, file=_file_digest(path))
+    return Observed(fingerprint(function.node), signature(function.node), _file_digest(path))
 
 
 @functools.cache

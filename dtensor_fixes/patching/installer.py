@@ -3,51 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from dtensor_fixes.patching.aliases import rebind_in_modules, rebind_in_tables
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.own_code import hide_from_dynamo
-from dtensor_fixes.patching.record import Fix, Patch, Replace, State, Status, Target
+from dtensor_fixes.patching.record import Extend, Fix, OpPatch, Patch, Register, Replace, State, Status, Target
 from dtensor_fixes.patching.site import Layer, Site
+from dtensor_fixes.patching.table_entries import TableEntries
 from dtensor_fixes.patching.torch_state import clear_caches
 
-Layers = dict[Target, Layer]
 
-
-def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> Layers:
+def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Layer]:
     """Imports the code of `patches`. Nothing is patched yet."""
-    layers = {
-        patch.target: Layer(
-            code=catalog.load(fix, patch.by),
-            replaces=isinstance(patch, Replace),
-            tables=catalog.load(fix, patch.tables) if patch.tables else None,
-        )
-        for patch in patches
-    }
-    for module in {catalog.locate(fix, patch.by)[0] for patch in patches}:
-        hide_from_dynamo(module)
-    return layers
+
+    def load(reference: str | None) -> Any:
+        if reference is None:
+            return None
+        code = catalog.load(fix, reference)
+        hide_from_dynamo(catalog.locate(fix, reference)[0])
+        return code
+
+    return [Layer(fix.id, patch, load(patch.by), load(patch.tables), load(_machinery_of(patch))) for patch in patches]
+
+
+def _machinery_of(patch: Patch) -> str | None:
+    if isinstance(patch, Extend):
+        return patch.hook
+    return patch.entries if isinstance(patch, Register) else None
 
 
 class Installer:
     """Not thread-safe: the patcher holds its lock around every call."""
 
     def __init__(self) -> None:
-        self.installed: dict[str, Layers] = {}
+        self.installed: dict[str, list[Layer]] = {}
         self._sites: dict[Target, Site] = {}
+        self._entries = TableEntries()
         self._changed: set[Site] = set()
+        self._caches_are_stale = False
 
-    def install(self, fix_id: str, layers: Layers, force: bool) -> str | None:
+    def install(self, fix_id: str, layers: list[Layer], force: bool) -> str | None:
         """Installs every layer, or none and returns why."""
         self.installed[fix_id] = layers
-        sites = [self._sites.setdefault(target, Site(target)) for target in layers]
         try:
-            if not force and (intrusion := _intrusion(sites)):
+            if not force and (intrusion := _intrusion(self._sites_of(fix_id))):
                 self.uninstall(fix_id)
                 return intrusion
-            for site in sites:
-                site.add(fix_id, layers[site.target])
-                self._changed.add(site)
+            self._caches_are_stale = True
+            self._entries.remove(fix_id)  # After a reload, the fix is installed over itself.
+            for layer in layers:
+                if isinstance(layer.patch, Register):
+                    self._entries.add(fix_id, layer.machinery(layer.code, layer.patch.ops))
+                else:
+                    self._site_of(layer).add(layer)
+                    self._changed.add(self._site_of(layer))
         except BaseException as error:
             self.uninstall(fix_id)
             if not isinstance(error, Exception):
@@ -56,10 +66,13 @@ class Installer:
         return None
 
     def uninstall(self, fix_id: str) -> None:
-        for target in self.installed.pop(fix_id):
-            if fix_id in self._sites[target].layers:
-                self._sites[target].remove(fix_id)
-                self._changed.add(self._sites[target])
+        self._caches_are_stale = True
+        self._entries.remove(fix_id)
+        for site in self._sites_of(fix_id):
+            if any(layer.fix_id == fix_id for layer in site.layers):
+                site.remove(fix_id)
+                self._changed.add(site)
+        del self.installed[fix_id]
 
     def publish(self, imported_since: Callable[[str], set[str]]) -> None:
         """Brings aliases and caches up to date, once for a batch of fixes.
@@ -67,8 +80,9 @@ class Installer:
         `imported_since(module)` names the modules that may have taken a function from `module`.
         """
         changed, self._changed = self._changed, set()
-        if not changed:
+        if not self._caches_are_stale:
             return
+        self._caches_are_stale = False
         for site in changed:
             rebind_in_tables(site.tables(), site.swaps())
         functions = [site for site in changed if not site.is_method]
@@ -80,15 +94,27 @@ class Installer:
         """The patched targets in `modules` that a reload has defined anew."""
         return {target for target, site in self._sites.items() if site.module in modules and site.was_reloaded()}
 
-    def status(self, fix_id: str) -> Status:
+    def status(self, fix_id: str, match: str) -> Status:
         """Of an installed fix. Another library may have patched the same functions since."""
-        layers = self.installed[fix_id]
-        sites = [self._sites[target] for target in layers]
+        sites = self._sites_of(fix_id)
         if intrusion := _intrusion(sites):
             return Status(fix_id, State.UNRECOGNIZED, f"since it was applied, {intrusion}")
         wrapped = [f"; another library has since wrapped {site.target}" for site in sites if site.is_wrapped()]
-        patched = [f"{'replaced' if layer.replaces else 'wrapped'} {target}" for target, layer in layers.items()]
-        return Status(fix_id, State.APPLIED, ", ".join(patched) + "".join(wrapped))
+        patched = dict.fromkeys(_describe(layer.patch) for layer in self.installed[fix_id])
+        return Status(fix_id, State.APPLIED, f"{match}: {', '.join(patched)}{''.join(wrapped)}")
+
+    def _site_of(self, layer: Layer) -> Site:
+        return self._sites.setdefault(layer.patch.target, Site(layer.patch.target))
+
+    def _sites_of(self, fix_id: str) -> list[Site]:
+        layers = [layer for layer in self.installed[fix_id] if not isinstance(layer.patch, Register)]
+        return list(dict.fromkeys(map(self._site_of, layers)))
+
+
+def _describe(patch: Patch) -> str:
+    if isinstance(patch, OpPatch):
+        return f"added {type(patch).__name__} to {patch.target}"
+    return f"{'replaced' if isinstance(patch, Replace) else 'wrapped'} {patch.target}"
 
 
 def _intrusion(sites: Iterable[Site]) -> str | None:

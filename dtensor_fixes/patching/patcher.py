@@ -17,12 +17,14 @@ from dtensor_fixes.patching import log
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.import_hook import ImportHook
 from dtensor_fixes.patching.record import Fix, PatchError, State, Status, Target, module_of
-from dtensor_fixes.patching.settings import DISABLE, FORCE, Settings
+from dtensor_fixes.patching.report import full_report, short_report
+from dtensor_fixes.patching.settings import Settings
 from dtensor_fixes.patching.switches import Switches
 
 if TYPE_CHECKING:
-    from dtensor_fixes.patching.installer import Installer, Layers
+    from dtensor_fixes.patching.installer import Installer
     from dtensor_fixes.patching.recognition import Verdict
+    from dtensor_fixes.patching.site import Layer
 
 _COMPILER_CONFIG = "torch.compiler.config"
 
@@ -36,7 +38,7 @@ class Patcher:
         self._hook = ImportHook({*self._modules, _COMPILER_CONFIG}, self._sync)
         self._installer: Installer | None = None
         self._verdicts: dict[str, Verdict] = {}
-        self._loaded: dict[str, Layers] = {}
+        self._loaded: dict[str, list[Layer]] = {}
         # Why a fix whose source was recognized could still not be applied in this process.
         self._obstacles: dict[str, str] = {}
         self._reported: set[Status] = set()
@@ -171,7 +173,7 @@ class Patcher:
                 if self._is_installed(fix):
                     installer.uninstall(fix.id)
                     changed.append(fix)
-            elif not self._is_installed(fix) or reloaded & layers.keys():
+            elif not self._is_installed(fix) or any(layer.patch.target in reloaded for layer in layers):
                 if obstacle := installer.install(fix.id, layers, force=fix.id in self._settings.forced):
                     self._obstacles[fix.id] = obstacle
                 else:
@@ -200,8 +202,8 @@ class Patcher:
         verdict = self._verdicts.get(fix.id)
         if reason := self._switches.disabled.get(fix.id):
             return Status(fix.id, State.DISABLED, reason)
-        if self._installer is not None and self._is_installed(fix):
-            return self._installer.status(fix.id)
+        if self._installer is not None and verdict is not None and self._is_installed(fix):
+            return self._installer.status(fix.id, verdict.reason)
         if verdict is not None and verdict.state is not State.PENDING:
             return Status(fix.id, verdict.state, verdict.reason)
         if obstacle := self._obstacles.get(fix.id):
@@ -215,12 +217,12 @@ class Patcher:
     def _report(self, statuses: list[Status], strict: bool) -> None:
         failures = [status for status in statuses if status.state is State.UNRECOGNIZED]
         if failures and strict:
-            raise PatchError(_failure_message(failures))
+            raise PatchError(full_report(failures))
         with self._lock:
             unreported = [failure for failure in failures if failure not in self._reported]
             self._reported.update(unreported)
         if unreported:
-            log.warn_once_per_job(_failure_message(unreported))
+            log.warn_once_per_job(short_report(unreported))
 
 
 @functools.cache
@@ -228,12 +230,3 @@ def _is_missing(module: str) -> bool:
     from dtensor_fixes.patching.source import install_root, module_file
 
     return module_file(install_root(module) or "", module) is None
-
-
-def _failure_message(failures: list[Status]) -> str:
-    listed = "; ".join(f"{failure.id} ({failure.reason})" for failure in failures)
-    ids = " ".join(failure.id for failure in failures)
-    return (
-        f"not in force: {listed}. Run `dtensor-fixes check {ids}` to see whether this installation has the fault. "
-        f"To go without a fix, name it in {DISABLE}; to apply it regardless, in {FORCE}."
-    )

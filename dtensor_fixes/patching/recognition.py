@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.fingerprint import ABSENT, BYTECODE_ONLY, fingerprint_target
-from dtensor_fixes.patching.record import Fix, Patch, State, Target, minor_release, module_of
-from dtensor_fixes.patching.source import install_root
+from dtensor_fixes.patching.fingerprint import ABSENT, BYTECODE_ONLY, Observed, Sources, observe
+from dtensor_fixes.patching.record import Fix, Patch, Replace, State, Target, minor_release, module_of
+from dtensor_fixes.patching.source import has_attribute, install_root
 
-# For each target, the releases that have each fingerprint.
-Known = dict[Target, dict[str, list[str]]]
+# What a library's file of fingerprints holds.
+Known = dict[Target, Sources]
+
+BY_SOURCE = "matched by source"
+BY_SIGNATURE = "matched by signature"
+FORCED = "forced"
 
 
 class Verdict(NamedTuple):
-    """`PENDING` with the patches to apply, or `NOT_NEEDED` or `UNRECOGNIZED` with the reason."""
+    """`PENDING` with the kind of match and the patches to apply, or `NOT_NEEDED` or `UNRECOGNIZED` with the reason."""
 
     state: State
     reason: str = ""
@@ -37,10 +42,10 @@ def installed_version(library: str) -> str | None:
         return None
 
 
-def read_fingerprints(catalog: Catalog, fix: Fix) -> tuple[Known, dict[str, str]]:
-    with open(catalog.fingerprints_path(fix), encoding="utf-8") as file:
-        stored = json.load(file)
-    return stored["targets"], stored["by_file"]
+@functools.cache
+def read_fingerprints(path: str) -> Known:
+    with open(path, encoding="utf-8") as file:
+        return json.load(file)
 
 
 def recognize_installed(catalog: Catalog, fix: Fix, force: bool = False) -> Verdict:
@@ -50,51 +55,98 @@ def recognize_installed(catalog: Catalog, fix: Fix, force: bool = False) -> Verd
     if root is None:
         return Verdict(State.NOT_NEEDED, f"{fix.library} is not installed")
     try:
-        known, by_file = read_fingerprints(catalog, fix)
-        observed = {target: fingerprint_target(root, target, by_file) for target in fix.targets}
+        known = read_fingerprints(catalog.fingerprints_path(fix.library))
+        observed = {target: observe(root, target, known.get(target, {})) for target in fix.targets}
+        version = installed_version(fix.library)
+        return recognize(fix, known, observed, version, functools.partial(has_attribute, root), force)
     except (OSError, ValueError) as error:
         return Verdict(State.UNRECOGNIZED, f"its fingerprints or its targets cannot be read: {error}")
-    return recognize(fix, known, observed, installed_version(fix.library), force)
 
 
-def recognize(fix: Fix, known: Known, observed: dict[Target, str], version: str | None, force: bool = False) -> Verdict:
-    """Matches the observed fingerprints with those of the releases.
+def recognize(
+    fix: Fix,
+    known: Known,
+    observed: dict[Target, Observed],
+    version: str | None,
+    has_attribute: Callable[[str], bool],
+    force: bool = False,
+) -> Verdict:
+    """Known source decides by itself. For any other, `version` picks the patches, and each is held to its needs."""
+    patches = patches_for_source(fix, known, observed)
+    if patches is not None:
+        return _verdict_for(fix, patches, BY_SOURCE)
+    if version is None:
+        return Verdict(State.UNRECOGNIZED, f"neither the source nor the version of {fix.library} is known")
+    # A nightly may be older than a change that its release will have.
+    candidates = [patches for each in (version, _previous_if_nightly(version)) if (patches := fix.patches_for(each))]
+    problems = [_unmet_needs(fix, patches, known, observed, has_attribute) for patches in candidates]
+    if [] in problems:
+        return _verdict_for(fix, candidates[problems.index([])], BY_SIGNATURE)
+    if force or not candidates:
+        return _verdict_for(fix, fix.patches_for(version), FORCED)
+    return Verdict(State.UNRECOGNIZED, "; ".join(problems[0]))
 
-    `version` matters only for unknown source: past upstream's own repair there is nothing to warn about, and a
-    forced fix takes the patches of that version.
-    """
-    releases = {target: set(known.get(target, {}).get(value, ())) for target, value in observed.items()}
-    plans = _plans(fix, set.intersection(*releases.values()))
-    if not plans:
+
+def patches_for_source(fix: Fix, known: Known, observed: dict[Target, Observed]) -> tuple[Patch, ...] | None:
+    """The patches that the releases with this very source take, or None if they do not settle it."""
+    releases = [_releases_with(known.get(target, {}), seen) for target, seen in observed.items()]
+    choices = _patch_sets(fix, set.intersection(*releases))
+    if not choices:
         # A nightly mixes functions of several releases. That is safe if those releases take the same patches.
-        plans = set.intersection(*(_plans(fix, versions) for versions in releases.values()))
-    if len(plans) == 1:
-        return _verdict_for(fix, plans.pop())
-    if version is not None and (force or fix.affected.end_before(_previous_if_nightly(version))):
-        return _verdict_for(fix, fix.patches_for(version))
-    problems = [_describe(target, observed[target]) for target, versions in releases.items() if not versions]
-    return Verdict(State.UNRECOGNIZED, "; ".join(problems) or "its targets come from releases that do not go together")
+        choices = set.intersection(*(_patch_sets(fix, versions) for versions in releases))
+    return choices.pop() if len(choices) == 1 else None
 
 
-def _plans(fix: Fix, versions: Iterable[str]) -> set[tuple[Patch, ...]]:
+def _unmet_needs(
+    fix: Fix,
+    patches: tuple[Patch, ...],
+    known: Known,
+    observed: dict[Target, Observed],
+    has_attribute: Callable[[str], bool],
+) -> list[str]:
+    """A replacement and a witness need known source; any other patch, a signature that it was written for."""
+    problems = []
+    for patch in patches:
+        seen = observed[patch.target]
+        sources = {
+            fingerprint: source
+            for fingerprint, source in known.get(patch.target, {}).items()
+            if any(patch in fix.patches_for(release) for release in source["releases"])
+        }
+        if isinstance(patch, Replace) or not seen.signature:
+            if seen.fingerprint not in sources:
+                problems.append(_describe(patch.target, seen))
+        elif all(source["signature"] != seen.signature for source in sources.values()):
+            problems.append(f"the signature of {patch.target} has changed")
+        problems += [f"{attribute} is missing" for attribute in patch.reads if not has_attribute(attribute)]
+    for witness in fix.witnesses:
+        if observed[witness].fingerprint not in known.get(witness, {}):
+            problems.append(_describe(witness, observed[witness]))
+    return list(dict.fromkeys(problems))
+
+
+def _releases_with(sources: Sources, seen: Observed) -> set[str]:
+    return set(sources[seen.fingerprint]["releases"]) if seen.fingerprint in sources else set()
+
+
+def _patch_sets(fix: Fix, versions: Iterable[str]) -> set[tuple[Patch, ...]]:
     return {fix.patches_for(version) for version in versions}
 
 
 def _previous_if_nightly(version: str) -> str:
-    """A nightly may be older than a repair that its release will have."""
     major, minor = minor_release(version)
     return f"{major}.{max(minor - 1, 0)}" if "dev" in version or "a0" in version else version
 
 
-def _verdict_for(fix: Fix, patches: tuple[Patch, ...]) -> Verdict:
+def _verdict_for(fix: Fix, patches: tuple[Patch, ...], match: str) -> Verdict:
     if patches:
-        return Verdict(State.PENDING, patches=patches)
+        return Verdict(State.PENDING, match, patches)
     return Verdict(State.NOT_NEEDED, f"only {fix.library} {fix.affected} has this fault")
 
 
-def _describe(target: Target, value: str) -> str:
-    if value == ABSENT:
+def _describe(target: Target, seen: Observed) -> str:
+    if seen.fingerprint == ABSENT:
         return f"{target} is missing"
-    if value == BYTECODE_ONLY:
+    if seen.fingerprint == BYTECODE_ONLY:
         return f"{target} exists only as bytecode, so its source cannot be checked"
     return f"the source of {target} is not that of a known release"

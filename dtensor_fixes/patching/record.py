@@ -1,6 +1,6 @@
 """What a fix declares about itself, and what the mechanism reports back.
 
-These are named tuples because importing `dataclasses` would use a third of the package's import time budget.
+These are named tuples and plain classes because importing `dataclasses` would use a third of the package's import time.
 Their annotations are not postponed, because a named tuple compiles those that are.
 """
 
@@ -22,6 +22,16 @@ def module_of(target: Target) -> str:
     return target.partition(":")[0]
 
 
+def aten(names: str) -> tuple[str, ...]:
+    """`("aten.add", "aten.mul.Tensor")` for "add mul.Tensor"."""
+    return tuple(f"aten.{name}" for name in names.split())
+
+
+def attributes(owner: str, names: str) -> tuple[str, ...]:
+    """`("m:Class.a", "m:Class.b")` for "m:Class" and "a b"."""
+    return tuple(f"{owner}.{name}" for name in names.split())
+
+
 class Releases(NamedTuple):
     """An inclusive range of minor releases. Without `last`, the range is still open."""
 
@@ -40,22 +50,62 @@ class Releases(NamedTuple):
         return self.first if self.first == self.last else f"{self.first} to {self.last}"
 
 
-class Patch(NamedTuple):
-    target: Target
-    # A function in the fix's patch.py, or "module:function".
-    by: str
-    # The releases that take this patch, if not all that the fix affects.
-    releases: Releases | None = None
-    # A function, named like `by`, that returns the dicts (kernel or handler tables) which also hold the target.
-    tables: str | None = None
+class Patch:
+    """One change to a library. The subclasses say what becomes of `by`."""
+
+    def __init__(
+        self,
+        target: Target,
+        by: str,
+        releases: Releases | None = None,
+        tables: str | None = None,
+        reads: tuple[str, ...] = (),
+    ) -> None:
+        self.target = target
+        # A function in the fix's patch.py, or "module:function".
+        self.by = by
+        # The releases that take this patch, if not all that the fix affects.
+        self.releases = releases
+        # A function, named like `by`, that returns the dicts (kernel or handler tables) which also hold the target.
+        self.tables = tables
+        # The private attributes that the code uses, as "module:Class.attribute". Unknown source must have them.
+        self.reads = reads
 
 
 class Replace(Patch):
-    """`by` takes the target's place."""
+    """`by` takes the target's place. It applies only to a target whose source is known."""
 
 
 class Decorate(Patch):
-    """`by(target)` takes the target's place."""
+    """`by(target)` takes the target's place. It must be harmless where the fault has been mended."""
+
+
+class OpPatch(Patch):
+    """A patch for some operators: "aten.add.Tensor" names one overload, and "aten.add" all of them."""
+
+    ops: tuple[str, ...] = ()
+    except_ops: tuple[str, ...] = ()
+
+
+class Extend(OpPatch):
+    """`by` joins the one wrapper that `hook(target, extensions)` builds for all patches with that hook."""
+
+    hook: str
+
+    def options(self) -> dict[str, object]:
+        """What the hook is told beside the code, in literals."""
+        return {"stage": type(self).__name__, "ops": self.ops, "except_ops": self.except_ops}
+
+
+class Register(OpPatch):
+    """`entries(by, ops)` yields (table, key, value) for the tables that the target reads; the target stays as it is.
+
+    A value of None takes the key out of the table.
+    """
+
+    entries: str
+    # The module at whose end the tables are complete, which is where an exported diff adds to them.
+    filled_by: str
 
 
 class Fix(NamedTuple):
@@ -71,14 +121,16 @@ class Fix(NamedTuple):
     # Parts of the messages that users see on stock, in any release; none if the result is silently wrong or slow.
     errors: tuple[str, ...] = ()
     reports: tuple[str, ...] = ()
-    # Fingerprinted but not patched: code that the fix relies on, or where upstream's own repair landed.
+    # Code whose behaviour the fix relies on. It is not patched, but its source must be known.
     witnesses: tuple[Target, ...] = ()
+    # Code that only tells releases apart, such as where upstream's own repair landed.
+    landmarks: tuple[Target, ...] = ()
     # Ids of fixes without which this one would be wrong.
     requires: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
-        """The name of the fix's package and of its reproducer's module."""
+        """The name of the fix's folder."""
         return self.id.replace("-", "_")
 
     @property
@@ -87,7 +139,7 @@ class Fix(NamedTuple):
 
     @property
     def targets(self) -> tuple[Target, ...]:
-        return tuple(dict.fromkeys([patch.target for patch in self.patches] + list(self.witnesses)))
+        return tuple(dict.fromkeys([*(patch.target for patch in self.patches), *self.witnesses, *self.landmarks]))
 
     def patches_for(self, version: str) -> tuple[Patch, ...]:
         if not self.affected.include(version):

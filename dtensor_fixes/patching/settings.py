@@ -27,9 +27,9 @@ def _read_ids(variable: str, catalog: Catalog, strict: bool) -> frozenset[str]:
     ids = set()
     for word in re.findall(r"""[^\s,;"']+""", os.environ[variable]) if variable in os.environ else ():
         try:
-            ids |= {fix.id for fix in catalog} if word.lower() == "all" else {catalog.find(word).id}
+            ids |= {fix.id for fix in catalog.select([word])}
         except ValueError as error:
-            message = f"{variable} takes `all` or fix ids, but {error}"
+            message = f"{variable} takes `all`, areas or fix ids, but {error}"
             if strict:
                 raise ValueError(message) from None
             warn_once_per_job(message)

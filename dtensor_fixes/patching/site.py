@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dtensor_fixes.patching.aliases import Swaps
 from dtensor_fixes.patching.provenance import foreign_origin, refers_to
-from dtensor_fixes.patching.record import Target
+from dtensor_fixes.patching.record import Extend, Patch, Replace, Target
 from dtensor_fixes.patching.torch_state import keep_dynamo_out
 
 Function = Callable[..., Any]
@@ -18,11 +18,14 @@ Table = dict[Any, Any]
 
 
 class Layer(NamedTuple):
-    """One fix's patch of one target, loaded."""
+    """One patch of one fix, with the functions that its record names."""
 
+    fix_id: str
+    patch: Patch
     code: Function
-    replaces: bool
-    tables: Callable[[], Iterable[Table]] | None
+    tables: Callable[[], Iterable[Table]] | None = None
+    # The `hook` of an `Extend`, or the `entries` of a `Register`.
+    machinery: Any = None
 
 
 class Binding:
@@ -77,7 +80,7 @@ class Site:
         self.target = target
         self.module, _, self._qualname = target.partition(":")
         self.is_method = "." in self._qualname
-        self.layers: dict[str, Layer] = {}
+        self.layers: list[Layer] = []
         # The last binding is current. Earlier ones are from before a reload, and their classes may still be in use.
         self._bindings: list[Binding] = []
         self._tables: set[Callable[[], Iterable[Table]]] = set()
@@ -100,8 +103,9 @@ class Site:
         binding = self._bindings[-1]
         return binding.live is not binding.entry and binding.live is not binding.original
 
-    def add(self, fix_id: str, layer: Layer) -> None:
-        if layer.replaces and any(other.replaces for name, other in self.layers.items() if name != fix_id):
+    def add(self, layer: Layer) -> None:
+        others = [other for other in self.layers if other is not layer]
+        if isinstance(layer.patch, Replace) and any(isinstance(other.patch, Replace) for other in others):
             raise ValueError(f"two fixes replace {self.target}; one of them must decorate it")
         owner, name = self._resolve()
         was_reset = any(binding.owner is owner and binding.live is binding.original for binding in self._bindings)
@@ -112,10 +116,10 @@ class Site:
             if all(ours.isdisjoint(map(id, table.values())) for table in layer.tables()):
                 raise LookupError(f"another function is registered in the place of {self.target}")
             self._tables.add(layer.tables)
-        self._set_layers({**self.layers, fix_id: layer})
+        self._set_layers([*others, layer])
 
     def remove(self, fix_id: str) -> None:
-        self._set_layers({name: layer for name, layer in self.layers.items() if name != fix_id})
+        self._set_layers([layer for layer in self.layers if layer.fix_id != fix_id])
 
     def swaps(self) -> Swaps:
         """What other holders of the function should hold now: the entry point, or the original again."""
@@ -128,7 +132,7 @@ class Site:
     def tables(self) -> list[Table]:
         return [table for tables in self._tables for table in tables()]
 
-    def _set_layers(self, layers: dict[str, Layer]) -> None:
+    def _set_layers(self, layers: list[Layer]) -> None:
         functions = [compose(binding.original, layers) for binding in self._bindings]
         for binding, function in zip(self._bindings, functions):
             binding.switch_to(function)
@@ -146,14 +150,21 @@ class Site:
         return functools.reduce(getattr, classes, sys.modules[self.module]), name
 
 
-def stacking_key(fix_id: str, replaces: bool) -> tuple[bool, str]:
-    """Innermost first: the replacement, then the decorators by id, whatever order they were applied in."""
-    return not replaces, fix_id
+def stacking_key(fix_id: str, patch: Patch) -> tuple[bool, str, str]:
+    """Innermost first, whatever order they were applied in: the replacement, the decorators, then the hooks."""
+    return not isinstance(patch, Replace), patch.hook if isinstance(patch, Extend) else "", fix_id
 
 
-def compose(function: Function, layers: dict[str, Layer]) -> Function:
-    for _, layer in sorted(layers.items(), key=lambda item: stacking_key(item[0], item[1].replaces)):
-        function = layer.code if layer.replaces else layer.code(function)
+def compose(function: Function, layers: list[Layer]) -> Function:
+    extensions: dict[Function, list[dict[str, object]]] = {}
+    for layer in sorted(layers, key=lambda layer: stacking_key(layer.fix_id, layer.patch)):
+        if isinstance(layer.patch, Extend):
+            extension = {"fix_id": layer.fix_id, "code": layer.code, **layer.patch.options()}
+            extensions.setdefault(layer.machinery, []).append(extension)
+        else:
+            function = layer.code if isinstance(layer.patch, Replace) else layer.code(function)
+    for hook, its_extensions in extensions.items():
+        function = hook(function, its_extensions)
     return function
 
 

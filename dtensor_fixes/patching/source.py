@@ -14,7 +14,7 @@ import sys
 from typing import NamedTuple
 
 
-class Definition(NamedTuple):
+class FunctionSource(NamedTuple):
     """A `def` with its decorators. `start` and `end` index the text of its file."""
 
     start: int
@@ -38,21 +38,41 @@ def module_file(root: str, module: str, suffix: str = ".py") -> str | None:
     return next(filter(os.path.isfile, [stem + suffix, os.path.join(stem, "__init__" + suffix)]), None)
 
 
-def find_definition(text: str, qualname: str) -> Definition | None:
+def find_function(text: str, qualname: str) -> FunctionSource | None:
     """The module-level function or the method named `qualname`; of overloads, the last."""
     class_name, _, name = qualname.rpartition(".")
     if class_name:
-        classes = _statements(text, rf"class +{class_name}\b", 0, len(text))
-        if not classes:
+        scope = _class_body(text, class_name)
+        if scope is None:
             return None
-        class_start, class_indent = classes[-1]
-        following = re.compile(rf"\n[ \t]{{0,{class_indent}}}(?:class |def |@)").search(text, class_start)
-        scope = class_start, following.start() if following else len(text)
         indent = min((indent for _, indent in _statements(text, r"def +\w", *scope)), default=0)
     else:
         scope, indent = (0, len(text)), 0
     lines = [line for line, depth in _statements(text, rf"def +{name} *\(", *scope) if depth == indent]
-    return _parse_definition(text, lines[-1], indent) if lines else None
+    return _parse_function(text, lines[-1], indent) if lines else None
+
+
+def has_attribute(root: str, attribute: str) -> bool:
+    """Whether the class of "module:Class.attribute" defines that field or method, or assigns it on `self`."""
+    module, _, qualname = attribute.partition(":")
+    class_name, _, name = qualname.partition(".")
+    path = module_file(root, module)
+    if path is None:
+        return False
+    with open(path, encoding="utf-8") as file:
+        text = file.read()
+    scope = _class_body(text, class_name)
+    definition = re.compile(rf"^(    (def +)?|\s+self\.){name} *[:=(]", re.MULTILINE)
+    return scope is not None and definition.search(text, *scope) is not None
+
+
+def _class_body(text: str, name: str) -> tuple[int, int] | None:
+    classes = _statements(text, rf"class +{name}\b", 0, len(text))
+    if not classes:
+        return None
+    start, indent = classes[-1]
+    following = re.compile(rf"\n[ \t]{{0,{indent}}}(?:class |def |@)").search(text, start)
+    return start, following.start() if following else len(text)
 
 
 def _statements(text: str, pattern: str, start: int, end: int) -> list[tuple[int, int]]:
@@ -86,7 +106,7 @@ def _first_decorator(text: str, def_line: int, indent: int) -> int:
     return start
 
 
-def _parse_definition(text: str, def_line: int, indent: int) -> Definition | None:
+def _parse_function(text: str, def_line: int, indent: int) -> FunctionSource | None:
     start, end = _first_decorator(text, def_line, indent), def_line
     while end < len(text):
         end = _block_end(text, end, indent)
@@ -95,5 +115,5 @@ def _parse_definition(text: str, def_line: int, indent: int) -> Definition | Non
         except SyntaxError:
             continue  # The line was inside a string or brackets; the block goes on.
         node = statement.body[0] if isinstance(statement, ast.If) else statement
-        return Definition(start, end, node) if isinstance(node, ast.FunctionDef) else None
+        return FunctionSource(start, end, node) if isinstance(node, ast.FunctionDef) else None
     return None

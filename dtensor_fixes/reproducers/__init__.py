@@ -1,1 +1,1 @@
-"""One module per fix. Its `reproduce()` raises where the fault is present; `check`, the tests and `export` run it."""
+"""What the reproducers share. Each reproducer is in the folder of its fix."""

@@ -5,9 +5,12 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+import torch
 
+from dtensor_fixes.export.verify import mirror
 from tests.programs import PACKAGE_ROOT, environment, run_command
 
 REPRODUCER = """
@@ -25,10 +28,13 @@ def reproduce():
 def project(tmp_path):
     """A copy of the project in which one reproducer hangs and one crashes."""
     shutil.copytree(PACKAGE_ROOT / "dtensor_fixes", tmp_path / "dtensor_fixes")
-    bodies = {"copy_overlap": "time.sleep(600)", "mixed_partials": "os.kill(os.getpid(), signal.SIGSEGV)"}
+    bodies = {
+        "sizes/copy_overlap": "time.sleep(600)",
+        "partials/mixed_partials": "os.kill(os.getpid(), signal.SIGSEGV)",
+    }
     for name, body in bodies.items():
         text = REPRODUCER.format(folder=str(tmp_path), body=body)
-        (tmp_path / f"dtensor_fixes/reproducers/{name}.py").write_text(text)
+        (tmp_path / f"dtensor_fixes/fixes/{name}/reproduce.py").write_text(text)
     return tmp_path
 
 
@@ -74,3 +80,11 @@ def test_the_table_shows_a_disabled_fix_failing():
 
 def test_a_misspelt_id():
     assert "did you mean 'copy-overlap'?" in run_command("check", "copy-overlab", status=2).stderr
+
+
+def test_an_unrecognized_fix_is_tried_forced(tmp_path):
+    target = Path("torch/_meta_registrations.py")
+    mirror(Path(torch.__file__).parents[1], tmp_path, [target])
+    (tmp_path / target).write_text((tmp_path / target).read_text().replace("meta_copy_(self,", "meta_copy_(self, /,"))
+    result = run_command("check", "copy-overlap", path=[tmp_path], status=1, PYTHONDONTWRITEBYTECODE="1")
+    assert result.stdout.split()[-1] == "DTENSOR_FIXES_FORCE=copy-overlap"

@@ -40,14 +40,13 @@ def target(tmp_path):
 
 @pytest.mark.parametrize(
     "new, reason",
-    [("def meta_copy_(self, /,", "is not that of a known release"), ("def meta_copy_renamed(self,", "is missing")],
+    [("def meta_copy_(self, /,", "has changed"), ("def meta_copy_renamed(self,", "is missing")],
     ids=["changed", "missing"],
 )
 def test_a_target_whose_source_differs(target, tmp_path, new, reason):
     target.write_text(target.read_text().replace("def meta_copy_(self,", new))
     message = only_message(HELPERS, "import torch; assert state() == 'unrecognized'", path=[tmp_path])
-    assert f"torch._meta_registrations:meta_copy_ {reason}" in message
-    assert "dtensor-fixes check copy-overlap" in message
+    assert f"meta_copy_ {reason}" in message and "dtensor-fixes check" in message
 
 
 def test_a_target_that_exists_only_as_bytecode(target, tmp_path):
@@ -64,7 +63,7 @@ def test_a_target_that_another_library_patched_before_us():
         theirs = kernels.meta_copy_ = functools.wraps(original)(lambda *args: original(*args))
     """
     message = only_message(before, HELPERS, "assert state() == 'unrecognized' and kernels.meta_copy_ is theirs")
-    assert "another library has replaced torch._meta_registrations:meta_copy_ with <lambda>" in message
+    assert "another library has replaced meta_copy_ with <lambda>" in message
 
 
 def test_a_target_that_another_library_patched_after_us():
@@ -87,12 +86,12 @@ def test_a_fix_that_raises_half_way():
         patches = fix.patches_for(torch.__version__)
         modules = [importlib.import_module(name) for name in fix.modules]
         before = [dict(vars(module)) for module in modules]
-        module, name = CATALOG.locate(fix, patches[-1].by)
+        module, name = CATALOG.locate(fix, patches[1].by)
         setattr(importlib.import_module(module), name, lambda original: 1 / 0)
         dtensor_fixes.apply(fix.id)
         assert len(patches) > 1 and before == [dict(vars(module)) for module in modules]
     """
-    assert "mixed-partials (applying it raised ZeroDivisionError" in only_message(HELPERS, code)
+    assert "mixed-partials: applying it raised ZeroDivisionError" in only_message(HELPERS, code)
 
 
 def test_reloading_a_target():

@@ -1,7 +1,7 @@
 import pytest
 
 from dtensor_fixes.patching.fingerprint import fingerprint
-from dtensor_fixes.patching.source import find_definition
+from dtensor_fixes.patching.source import find_function
 
 FUNCTION = """
 @register([1, 2])
@@ -42,7 +42,7 @@ class AB:
 
 
 def of(text):
-    return fingerprint(find_definition(text, "f").node)
+    return fingerprint(find_function(text, "f").node)
 
 
 def test_the_value_is_the_same_on_every_python():
@@ -85,11 +85,11 @@ def test_what_runs_counts(old, new):
     [("f", "def f():", '"module"'), ("A.f", "@first(", '"method"'), ("A.g", "def g(", 'statement\n"""')],
 )
 def test_finds_the_definition_with_its_decorators(qualname, start, end):
-    found = find_definition(MODULE, qualname)
+    found = find_function(MODULE, qualname)
     text = MODULE[found.start : found.end].strip()
     assert text.startswith(start) and text.endswith(end)
 
 
 @pytest.mark.parametrize("qualname", ["g", "A.h", "B.f"])
 def test_finds_nothing_in_the_wrong_scope(qualname):
-    assert find_definition(MODULE, qualname) is None
+    assert find_function(MODULE, qualname) is None

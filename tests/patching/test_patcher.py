@@ -78,19 +78,37 @@ def test_comments_docstrings_and_layout_do_not_matter(toy):
     toy.run("start(); assert answers() == PATCHED")
 
 
-def test_unknown_source_is_left_alone_with_one_warning(toy):
+def test_a_wrapper_applies_to_unknown_source_and_says_so(toy):
     toy.edit("toy/maths.py", "x // 3", "x // 6")
-    result = toy.run("""
-        start()
-        assert answers() == (7, 7, 7, 2, "Ruler")
-        assert states() == states() == ["unrecognized"] * 2
-    """)
+    result = toy.run(
+        "start(); assert answers() == PATCHED; print(*(each.reason for each in patcher.status()), sep='|')"
+    )
+    assert [reason.partition(":")[0] for reason in result.stdout.split("|")] == [
+        "matched by signature",
+        "matched by source",
+    ]
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    "edits, reason",
+    [
+        ([("x + 2", "2 + x")], "the source of double is not that of a known release"),
+        ([("half(x)", "half(x, exact=False)")], "the signature of Ruler.half has changed"),
+        ([("x // 3", "(x + 0) // 3"), ("scale =", "zoom =")], "Ruler.scale is missing"),
+    ],
+    ids=["replaced", "signature", "structure"],
+)
+def test_source_that_a_patch_cannot_rely_on_is_left_alone_with_one_warning(toy, edits, reason):
+    for old, new in edits:
+        toy.edit("toy/maths.py", old, new)
+    result = toy.run("start(); assert answers() == STOCK and states() == states() == ['unrecognized'] * 2")
     [warning] = our_messages(result)
-    assert "toy.maths:Ruler.half" in warning and "dtensor-fixes check arithmetic negate" in warning
+    assert f"arithmetic: {reason}" in warning and "dtensor-fixes check" in warning
 
 
 def test_unknown_source_can_be_forced_or_made_an_error(toy):
-    toy.edit("toy/maths.py", "x // 3", "x // 6")
+    toy.edit("toy/maths.py", "x + 2", "2 + x")
     toy.run("start(forced={'arithmetic'}); assert answers() == PATCHED")
     assert "PatchError: not in force: arithmetic" in toy.run("start(strict=True); answers()", status=1).stderr
 
@@ -98,21 +116,21 @@ def test_unknown_source_can_be_forced_or_made_an_error(toy):
 def test_a_missing_module_is_reported_when_its_package_is_imported(toy):
     (toy.root / "toy/maths.py").unlink()
     [warning] = our_messages(toy.run("start(); import toy"))
-    assert "toy.maths:double is missing" in warning
+    assert "double is missing" in warning
 
 
 @pytest.mark.parametrize("rank, count", [("0", 1), ("3", 0)])
 def test_only_rank_zero_warns(toy, rank, count):
-    toy.edit("toy/maths.py", "x // 3", "x // 6")
+    toy.edit("toy/maths.py", "x + 2", "2 + x")
     assert len(our_messages(toy.run("start(); answers()", RANK=rank))) == count
 
 
 def test_each_fix_logs_what_it_patched(toy):
     result = toy.run("import logging; logging.basicConfig(level='INFO'); start(); answers(); states()")
     assert result.stderr.splitlines() == [
-        "INFO:dtensor_fixes:arithmetic: replaced toy.maths:double, wrapped toy.maths:Ruler.half, "
+        "INFO:dtensor_fixes:arithmetic: matched by source: replaced toy.maths:double, wrapped toy.maths:Ruler.half, "
         "replaced toy.maths:Ruler.unit",
-        "INFO:dtensor_fixes:negate: wrapped toy.maths:double",
+        "INFO:dtensor_fixes:negate: matched by source: wrapped toy.maths:double",
     ]
 
 
@@ -134,7 +152,7 @@ def test_a_fix_that_raises_half_way_leaves_nothing(toy):
 
 
 def test_a_fix_whose_code_does_not_import_leaves_nothing(toy):
-    toy.edit("toy_fixes/arithmetic/patch.py", "import os", "import moved_upstream")
+    toy.edit("toy_fixes/area/arithmetic/patch.py", "import os", "import moved_upstream")
     [warning] = our_messages(toy.run("start(); assert answers() == STOCK"))
     assert "moved_upstream" in warning
 

@@ -3,7 +3,7 @@
 import json
 import textwrap
 
-from dtensor_fixes.patching.fingerprint import fingerprint_target
+from dtensor_fixes.patching.fingerprint import observe
 from tests.programs import run_code
 
 LIBRARY = {
@@ -15,6 +15,8 @@ LIBRARY = {
         TABLE = {"double": double}
 
         class Ruler:
+            scale = 1
+
             @staticmethod
             def half(x):
                 return x // 3
@@ -34,7 +36,8 @@ FIX = Fix(id={id!r}, symptom="", cause="", change="", library="toy", affected=Re
 FIXES = {
     "arithmetic": (
         """patches=(Replace("toy.maths:double", by="double", tables="tables"),
-                    Decorate("toy.maths:Ruler.half", by="halving"), Replace("toy.maths:Ruler.unit", by="unit"))""",
+                    Decorate("toy.maths:Ruler.half", by="halving", reads=("toy.maths:Ruler.scale",)),
+                    Replace("toy.maths:Ruler.unit", by="unit"))""",
         """
         import os
         import sys
@@ -91,14 +94,17 @@ STOCK, PATCHED = (7, 7, 7, 4, "Ruler"), (-10, -10, -10, 6, "ruler")
 class Toy:
     def __init__(self, root):
         self.root = root
-        for name, text in {**LIBRARY, "toy_fixes/__init__.py": ""}.items():
+        for name, text in {**LIBRARY, "toy_fixes/__init__.py": "", "toy_fixes/area/__init__.py": ""}.items():
             self.write(name, text)
         targets = ["toy.maths:double", "toy.maths:Ruler.half", "toy.maths:Ruler.unit"]
-        known = {target: {fingerprint_target(str(root), target, {}): ["1.0"]} for target in targets}
+        known = {}
+        for target in targets:
+            seen = observe(str(root), target, {})
+            known[target] = {seen.fingerprint: {"signature": seen.signature, "releases": ["1.0"], "files": []}}
+        self.write("fingerprints/toy.json", json.dumps(known))
         for name, (fields, code) in FIXES.items():
-            self.write(f"toy_fixes/{name}/__init__.py", RECORD.format(id=name, fields=fields))
-            self.write(f"toy_fixes/{name}/patch.py", code)
-            self.write(f"toy_fixes/{name}/fingerprints.json", json.dumps({"targets": known, "by_file": {}}))
+            self.write(f"toy_fixes/area/{name}/__init__.py", RECORD.format(id=name, fields=fields))
+            self.write(f"toy_fixes/area/{name}/patch.py", code)
 
     def write(self, name, text):
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,7 @@ def copy_of_the_project(folder):
 
 def test_a_dropped_release_comes_back_the_same(tmp_path):
     script = copy_of_the_project(tmp_path)
-    files = sorted(tmp_path.glob("dtensor_fixes/fixes/*/fingerprints.json"))
+    files = sorted(tmp_path.glob("dtensor_fixes/fingerprints/*.json"))
     before = [file.read_text() for file in files]
     script("--drop", f"torch=={VERSION}")
     assert "out of date" in script("--check", "--from", SITE_PACKAGES, status=1).stderr

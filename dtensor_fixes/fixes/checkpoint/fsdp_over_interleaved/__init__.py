@@ -1,0 +1,28 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+
+_FSDP_PARAM = "torch.distributed.fsdp._fully_shard._fsdp_param:FSDPParam"
+
+FIX = Fix(
+    id="fsdp-over-interleaved",
+    symptom="A fused weight that fully_shard cuts along its interleaved dimension loads the wrong rows",
+    cause=(
+        "fully_shard chunks the rows that TP left on the rank. If TP interleaved them, no placements describe the "
+        "result, and those that fully_shard writes stand for other rows."
+    ),
+    change=(
+        "fully_shard warns, and saving or loading a distributed checkpoint of that layout is refused with the way "
+        "out, which is to let FSDP shard another dimension."
+    ),
+    affected=Releases("2.10"),
+    patches=(
+        Decorate(
+            f"{_FSDP_PARAM}._init_sharded_param",
+            by="noting_misdescribed_layouts",
+            reads=attributes(_FSDP_PARAM, "fsdp_placement mesh_info sharded_param"),
+        ),
+        Decorate("torch.distributed.tensor._api:DTensor.__create_write_items__", by="refusing_misdescribed_layouts"),
+        Decorate("torch.distributed.tensor._api:DTensor.__create_chunk_list__", by="refusing_misdescribed_layouts"),
+    ),
+    # Were these to describe the layout, its checkpoints would be refused for nothing.
+    witnesses=(f"{_FSDP_PARAM}._init_sharding_spec_tp", f"{_FSDP_PARAM}._init_sharding_spec_spmd"),
+)

@@ -1,0 +1,25 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+
+FIX = Fix(
+    id="strided-dynamic-flatten",
+    symptom="Flattening a sequence-parallel activation cannot be compiled with a dynamic batch size",
+    errors=("symbolic _StridedShard split_factor",),
+    cause=(
+        "The flattened dimension becomes a _StridedShard whose split factor is the batch size. A placement holds an "
+        "int, and a backed SymInt is refused; 2.12 converted it."
+    ),
+    change=(
+        "The dimensions that make up the factor are specialized, with a guard. The sharded dimension itself stays "
+        "dynamic."
+    ),
+    affected=Releases("2.13"),
+    patches=(
+        Decorate(
+            "torch.distributed.tensor._ops._view_ops:_ViewShardingPropagator._rewrite_plain_shard",
+            by="specializing_split_factor",
+            reads=attributes(
+                "torch.distributed.tensor._ops._view_ops:_ViewShardingPropagator", "rule global_input_shape"
+            ),
+        ),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Libraries other than torch."""

@@ -1,0 +1,1 @@
+"""Single operators that give a wrong value or refuse a placement."""

@@ -1,0 +1,1 @@
+"""Partial placements: which ops may leave a reduction pending, and how it is carried out."""

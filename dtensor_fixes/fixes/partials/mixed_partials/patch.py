@@ -1,0 +1,76 @@
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._op_schema import OpStrategy
+from torch.distributed.tensor.placement_types import Placement
+
+from dtensor_fixes.sharding.partials import mixes_reductions, pending_reduction
+from dtensor_fixes.sharding.plans import Plan, specs_in
+
+
+def refuse_mixed_partials(placements: Sequence[Placement] | None) -> None:
+    if placements is not None and mixes_reductions(placements):
+        reductions = " and ".join(dict.fromkeys(filter(None, map(pending_reduction, placements))))
+        raise ValueError(
+            f"Mixed Partial reduce types are not supported in the same placement list, but got {tuple(placements)}. "
+            f"The reductions {reductions} do not commute, so the value would depend on the order in which the mesh "
+            "dimensions are reduced. Only sum and avg may be mixed: redistribute to Replicate() between the others."
+        )
+
+
+def checking_placements(function: Callable[..., Any]) -> Callable[..., Any]:
+    position = list(inspect.signature(function).parameters).index("placements")
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if position < len(args):
+            args = (*args[:position], _checked(args[position]), *args[position + 1 :])
+        elif "placements" in kwargs:
+            kwargs["placements"] = _checked(kwargs["placements"])
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def _checked(placements: Any) -> Any:
+    if isinstance(placements, Iterator):  # the check would use it up
+        placements = tuple(placements)
+    refuse_mixed_partials(placements)
+    return placements
+
+
+def check_source_and_target(redistribute: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(redistribute)
+    def checked(
+        local_tensor: torch.Tensor, current_spec: DTensorSpec, target_spec: DTensorSpec, **options: Any
+    ) -> torch.Tensor:
+        refuse_mixed_partials(current_spec.placements)
+        refuse_mixed_partials(target_spec.placements)
+        return redistribute(local_tensor, current_spec, target_spec, **options)
+
+    return checked
+
+
+def offer_no_mixes(expand: Callable[..., OpStrategy]) -> Callable[..., OpStrategy]:
+    @functools.wraps(expand)
+    def expand_without_mixes(*args: Any, **kwargs: Any) -> OpStrategy:
+        return OpStrategy(
+            [
+                option
+                for option in expand(*args, **kwargs).strategies
+                if not any(mixes_reductions(s.placements) for s in specs_in([option.output_specs, option.input_specs]))
+            ]
+        )
+
+    return expand_without_mixes
+
+
+def takes_part_in_mix(plan: Plan, mesh_dim: int) -> bool:
+    return any(
+        spec.placements[mesh_dim].is_partial() and mixes_reductions(spec.placements)
+        for spec in plan.used + plan.outputs
+    )

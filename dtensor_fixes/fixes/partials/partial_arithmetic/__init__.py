@@ -1,0 +1,34 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import Rule
+
+_ADDITIONS = aten("add add_ sub sub_ _foreach_add _foreach_add_ _foreach_sub _foreach_sub_")
+_EXTREMA = aten("maximum minimum _foreach_maximum _foreach_maximum_ _foreach_minimum _foreach_minimum_")
+
+FIX = Fix(
+    id="partial-arithmetic",
+    symptom="Pointwise ops on a pending reduction, such as x.sum() + 1 or x.norm() + y.norm(), give a wrong value",
+    errors=("Redistribution from one partial type",),
+    cause=(
+        "Strategies run some ops on each rank's term although they do not distribute over the reduction: adding a "
+        "number to a sum, adding norms, dividing by a sum, a threshold that is not monotonic. Others relabel the "
+        "terms of one reduction as those of another."
+    ),
+    change="Such a plan is made again with the input reduced first. Plans that were sound stay as they are.",
+    affected=Releases("2.9"),
+    patches=(
+        Rule("relabels_terms", concerns="Partial"),
+        Rule("hides_reduction", aten("index index_select"), concerns="Partial"),
+        Rule("adds_to_every_term", _ADDITIONS, concerns="Partial"),
+        Rule("copies_into_every_term", aten("copy copy_ _foreach_copy_"), concerns="Partial"),
+        Rule("divides_by_term", aten("div div_ _foreach_div _foreach_div_"), concerns="Partial"),
+        Rule("compares_terms", _EXTREMA, concerns="Partial"),
+        Rule("thresholds_out_of_order", aten("threshold threshold_"), concerns="Partial"),
+        Rule("fills_every_term", aten("new_ones new_full"), concerns="Partial"),
+        Decorate(
+            "torch.distributed.tensor.placement_types:Partial._partition_value",
+            by="split_into_copies",
+            releases=Releases("2.9", "2.9"),
+        ),
+    ),
+    requires=("partial-in-place",),
+)

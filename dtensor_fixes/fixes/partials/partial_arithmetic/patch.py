@@ -1,0 +1,67 @@
+"""Each rule says whether an op would run on the ranks' terms although it does not distribute over their reduction."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor.placement_types import Partial
+
+from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
+from dtensor_fixes.sharding.plans import Plan
+
+
+def split_into_copies(partition: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """For a release that can only split a value into a sum: an input that was reduced first may meet any other."""
+
+    @functools.wraps(partition)
+    def partition_or_copy(self: Partial, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> torch.Tensor:
+        return tensor if self.reduce_op in IDEMPOTENT_REDUCTIONS else partition(self, tensor, mesh, mesh_dim)
+
+    return partition_or_copy
+
+
+def relabels_terms(plan: Plan, mesh_dim: int) -> bool:
+    """The terms of one reduction are not those of another, and torch cannot split a value into factors."""
+    changes = zip(_reductions(plan.given, mesh_dim), _reductions(plan.used, mesh_dim))
+    return any(after and before != after and (before or after == "product") for before, after in changes)
+
+
+def hides_reduction(plan: Plan, mesh_dim: int) -> bool:
+    """With sharded indices, the result is labelled a shard although it holds terms."""
+    return _result_reduction(plan, mesh_dim) is None and plan.used[0].placements[mesh_dim].is_partial()
+
+
+def adds_to_every_term(plan: Plan, mesh_dim: int) -> bool:
+    """An operand that is not split into terms, such as a number, would count once for each rank."""
+    return fills_every_term(plan, mesh_dim) and _reductions(plan.used, mesh_dim) != ["sum", "sum"]
+
+
+def copies_into_every_term(plan: Plan, mesh_dim: int) -> bool:
+    return fills_every_term(plan, mesh_dim) and _reductions(plan.used, mesh_dim)[1:] == [None]
+
+
+def fills_every_term(plan: Plan, mesh_dim: int) -> bool:
+    return _result_reduction(plan, mesh_dim) not in (None, *IDEMPOTENT_REDUCTIONS)
+
+
+def divides_by_term(plan: Plan, mesh_dim: int) -> bool:
+    return _result_reduction(plan, mesh_dim) is not None and any(_reductions(plan.used, mesh_dim)[1:])
+
+
+def compares_terms(plan: Plan, mesh_dim: int) -> bool:
+    return _result_reduction(plan, mesh_dim) not in (None, "max", "min")
+
+
+def thresholds_out_of_order(plan: Plan, mesh_dim: int) -> bool:
+    """With a value above the threshold, the op is not monotonic."""
+    return _result_reduction(plan, mesh_dim) is not None and plan.argument("value") > plan.argument("threshold")
+
+
+def _result_reduction(plan: Plan, mesh_dim: int) -> str | None:
+    return pending_reduction(plan.outputs[0].placements[mesh_dim])
+
+
+def _reductions(specs: list[DTensorSpec], mesh_dim: int) -> list[str | None]:
+    return [pending_reduction(spec.placements[mesh_dim]) for spec in specs]

@@ -1,0 +1,19 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+
+FIX = Fix(
+    id="partial-split-order",
+    symptom="A pending sum plus a product that is pending on another mesh dimension gives a wrong value",
+    cause=(
+        "To go from [Replicate, Partial('product')] to [Partial('sum'), Replicate], the planner first divides by the "
+        "size of the first mesh dimension. Each factor is divided, so the product is divided several times."
+    ),
+    change="Steps from Replicate to Partial come last wherever they do not commute with a pending reduction.",
+    affected=Releases("2.9"),
+    patches=(
+        Decorate(
+            "torch.distributed.tensor._redistribute:_gen_transform_infos_non_cached",
+            by="split_after_reducing",
+            reads=attributes("torch.distributed.tensor._redistribute:_TransformInfo", "mesh_dim src_dst_placements"),
+        ),
+    ),
+)

@@ -1,0 +1,28 @@
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import Rule
+
+FIX = Fix(
+    id="reduction-order",
+    symptom="One reduction after another, such as x.sum(0).amax() or a sum of norms, gives a wrong value",
+    cause=(
+        "Reduction strategies leave an input's reduction pending without asking whether the two commute. From 2.10 "
+        "they compare reduce_op, by which a norm partial passes for a sum. On 2.9, mean also averages the means of "
+        "uneven shards, and all() combines its shards with 'or'."
+    ),
+    change=(
+        "A reduction stays pending only through an op that commutes with it; otherwise it is carried out first. "
+        "Shards whose results cannot be combined are gathered first."
+    ),
+    affected=Releases("2.9", "2.13"),
+    patches=(
+        Rule("sums_out_of_order", aten("sum nansum"), concerns="Partial"),
+        Rule("averages_out_of_order", aten("mean"), concerns="Partial"),
+        Rule("multiplies_out_of_order", aten("prod"), concerns="Partial"),
+        Rule("maximizes_out_of_order", aten("amax max _foreach_max"), concerns="Partial"),
+        Rule("minimizes_out_of_order", aten("amin min"), concerns="Partial"),
+        Rule("combines_any_wrongly", aten("any"), concerns="Partial"),
+        Rule("combines_all_wrongly", aten("all"), concerns="Partial"),
+        Rule("takes_norm_of_terms", aten("norm linalg_vector_norm _foreach_norm"), concerns="Partial"),
+    ),
+    landmarks=("torch.distributed.tensor._ops._math_ops:common_reduction_strategy",),
+)

@@ -1,0 +1,77 @@
+from collections.abc import Collection
+
+import torch
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+
+from dtensor_fixes.geometry import divides
+from dtensor_fixes.sharding.partials import LINEAR_REDUCTIONS, norm_reduction, pending_reduction
+from dtensor_fixes.sharding.plans import Plan
+from dtensor_fixes.sharding.strided_layout import split_factor_of
+
+
+def sums_out_of_order(plan: Plan, mesh_dim: int) -> bool:
+    return _leaves_other_than(LINEAR_REDUCTIONS, plan, mesh_dim)
+
+
+def averages_out_of_order(plan: Plan, mesh_dim: int) -> bool:
+    averages_shards = plan.outputs[0].placements[mesh_dim].is_partial() and not _was_partial(plan, mesh_dim)
+    return sums_out_of_order(plan, mesh_dim) or (averages_shards and not _has_equal_shards(plan.used[0], mesh_dim))
+
+
+def multiplies_out_of_order(plan: Plan, mesh_dim: int) -> bool:
+    return _leaves_other_than({"product"}, plan, mesh_dim)
+
+
+def maximizes_out_of_order(plan: Plan, mesh_dim: int) -> bool:
+    return _leaves_other_than({"max"}, plan, mesh_dim)
+
+
+def minimizes_out_of_order(plan: Plan, mesh_dim: int) -> bool:
+    return _leaves_other_than({"min"}, plan, mesh_dim)
+
+
+def combines_any_wrongly(plan: Plan, mesh_dim: int) -> bool:
+    return _leaves_other_than({"sum", "max"}, plan, mesh_dim) or _leaves_numbers(plan, mesh_dim)
+
+
+def combines_all_wrongly(plan: Plan, mesh_dim: int) -> bool:
+    return _leaves_other_than({"product", "min"}, plan, mesh_dim) or _leaves_numbers(plan, mesh_dim)
+
+
+def takes_norm_of_terms(plan: Plan, mesh_dim: int) -> bool:
+    """Orders 1 and infinity leave a plain sum or maximum, whose terms may differ in sign."""
+    left_pending = pending_reduction(plan.outputs[0].placements[mesh_dim])
+    if left_pending is None or not _was_partial(plan, mesh_dim):
+        return False
+    order = plan.schema.args_schema[1] if len(plan.schema.args_schema) > 1 else None
+    return left_pending != norm_reduction(2 if order is None else order)
+
+
+def _leaves_other_than(commuting: Collection[str], plan: Plan, mesh_dim: int) -> bool:
+    left_pending = pending_reduction(plan.outputs[0].placements[mesh_dim])
+    # Indices, the second result of max and min, cannot be combined at all.
+    return left_pending is not None and (left_pending not in commuting or len(plan.outputs) > 1)
+
+
+def _leaves_numbers(plan: Plan, mesh_dim: int) -> bool:
+    """Only bools add up to "or" and multiply to "and". The result for uint8 is uint8."""
+    terms = plan.used[0] if _was_partial(plan, mesh_dim) else plan.outputs[0]
+    return plan.outputs[0].placements[mesh_dim].is_partial() and terms.tensor_meta.dtype != torch.bool
+
+
+def _was_partial(plan: Plan, mesh_dim: int) -> bool:
+    return plan.used[0].placements[mesh_dim].is_partial()
+
+
+def _has_equal_shards(spec: DTensorSpec, mesh_dim: int) -> bool:
+    """Whether the tensor dimension that `mesh_dim` shards has the same length on every rank."""
+    dim = getattr(spec.placements[mesh_dim], "dim", None)
+    if dim is None:
+        return True
+    length = spec.shape[dim]
+    for ranks, placement in zip(spec.mesh.shape, spec.placements):
+        if getattr(placement, "dim", None) == dim:
+            if not divides(ranks * split_factor_of(placement), length):
+                return False
+            length //= ranks
+    return True

@@ -1,0 +1,1 @@
+"""Dynamic and data-dependent sizes in meta kernels and graph passes."""

@@ -1,0 +1,20 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="split-one-chunk",
+    symptom="Tensor.split guards on a dynamic size even when the whole tensor provably fits in one chunk",
+    errors=("ConstraintViolationError: Constraints violated",),
+    cause=(
+        "The decomposition of split guards on ceil(length / split_size). The shape solver cannot reduce that to 1 "
+        "when split_size is the length itself, and the guard then violates the range given to mark_dynamic."
+    ),
+    change="Return one view of the whole tensor, before any division, when the length is statically known to fit.",
+    affected=Releases("2.9"),
+    patches=(
+        Decorate(
+            "torch._decomp.decompositions:split",
+            by="meta_overrides.split:shortcut_one_chunk",
+            tables="dtensor_fixes.fixes.sizes.kernel_tables:split_kernel_tables",
+        ),
+    ),
+)

@@ -1,0 +1,68 @@
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh, _mesh_resources
+from torch.distributed.tensor._api import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor.placement_types import Placement, Replicate, Shard, _StridedShard
+
+from dtensor_fixes.geometry import divides
+from dtensor_fixes.sharding.strided_layout import MeshCut, has_strided_shard, mesh_cuts
+
+
+def distributing_in_cut_order(original: Callable[..., DTensor]) -> Callable[..., DTensor]:
+    @functools.wraps(original)
+    def distribute_tensor(
+        tensor: torch.Tensor,
+        device_mesh: DeviceMesh | None = None,
+        placements: Sequence[Placement] | None = None,
+        *,
+        src_data_rank: int | None = 0,
+    ) -> DTensor:
+        if placements is None or not has_strided_shard(placements) or isinstance(tensor, DTensor):
+            return original(tensor, device_mesh, placements, src_data_rank=src_data_rank)
+        mesh = device_mesh or _mesh_resources.get_current_mesh()
+        is_valid = tensor.is_leaf and len(placements) == mesh.ndim
+        deferred = _order_sensitive_cuts(tensor.shape, mesh.shape, placements) if is_valid else []
+        if not deferred:
+            return original(tensor, mesh, placements, src_data_rank=src_data_rank)
+
+        if src_data_rank is not None:
+            # A broadcast, unlike the scatter that it stands in for, overwrites its argument.
+            tensor = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        uncut = list(placements)
+        for cut in deferred:
+            uncut[cut.mesh_dim] = Replicate()
+        whole = original(tensor, mesh, uncut, src_data_rank=src_data_rank)
+
+        local, final = whole._local_tensor.detach(), list(whole.placements)
+        for mesh_dim, shard in deferred:
+            local = shard._shard_tensor(local, mesh, mesh_dim, src_data_rank=None)
+            final[mesh_dim] = _along_dim(placements[mesh_dim], shard.dim)
+        spec = DTensorSpec(mesh, tuple(final), tensor_meta=whole._spec.tensor_meta)
+        return DTensor(local.requires_grad_(tensor.requires_grad), spec, requires_grad=tensor.requires_grad)
+
+    return distribute_tensor
+
+
+def _order_sensitive_cuts(
+    shape: torch.Size, mesh_shape: Sequence[int], placements: Sequence[Placement]
+) -> list[MeshCut]:
+    """The cuts of those dimensions on which going from left to right can give other rows."""
+    sensitive = []
+    for dim, cuts in mesh_cuts(placements, mesh_shape, len(shape)).items():
+        mesh_dims = [cut.mesh_dim for cut in cuts]
+        shards = math.prod(mesh_shape[mesh_dim] for mesh_dim in mesh_dims)
+        if mesh_dims != sorted(mesh_dims) and dim < len(shape) and not divides(shards, shape[dim]):
+            sensitive += cuts
+    return sensitive
+
+
+def _along_dim(placement: Any, dim: int) -> Placement:
+    """`placement` with a negative dimension counted from the front."""
+    if isinstance(placement, _StridedShard):
+        return _StridedShard(dim, split_factor=placement.split_factor)
+    return Shard(dim)

@@ -1,0 +1,28 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+
+FIX = Fix(
+    id="strided-redistribute-order",
+    symptom="Redistribution misplaces rows when a strided dimension is cut by several mesh dimensions",
+    errors=("Expected cond to be True, but got False", "is unable to be interpreted into a corresponding shard_order"),
+    cause=(
+        "From 2.12 a view clears use_strided_shard_as_shard_order, after which the planner reads an FSDP + TP layout "
+        "from left to right and misplaces uneven rows. Factors that encode no order are refused on 2.11 and later go "
+        "to the greedy planner, which does not see that a strided shard is nested in another."
+    ),
+    change=(
+        "Where several mesh dimensions cut a strided dimension, the graph planner gets both layouts with an explicit "
+        "shard order that is derived from the placements alone."
+    ),
+    affected=Releases("2.11"),
+    patches=(
+        Decorate(
+            "torch.distributed.tensor._redistribute:DTensorRedistributePlanner.generate_graph_based_transform_infos",
+            by="planning_with_explicit_order",
+            reads=attributes(
+                "torch.distributed.tensor._dtensor_spec:DTensorSpec",
+                "shard_order use_strided_shard_as_shard_order is_default_device_order",
+            ),
+        ),
+    ),
+    landmarks=("torch.distributed.tensor._redistribute:_gen_transform_infos_non_cached",),
+)

@@ -1,0 +1,47 @@
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
+from torch.distributed.tensor.placement_types import Shard, _StridedShard
+
+from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts
+
+
+def planning_with_explicit_order(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def generate_graph_based_transform_infos(
+        self: Any, src_spec: DTensorSpec, dst_spec: DTensorSpec, full_tensor_shape: tuple[int, ...]
+    ) -> Any:
+        if _strided_dim_has_several_cuts(src_spec, dst_spec):
+            ndim = len(full_tensor_shape)
+            src_spec, dst_spec = _with_explicit_order(src_spec, ndim), _with_explicit_order(dst_spec, ndim)
+        return original(self, src_spec, dst_spec, full_tensor_shape)
+
+    return generate_graph_based_transform_infos
+
+
+def _strided_dim_has_several_cuts(*specs: DTensorSpec) -> bool:
+    """Whether order can matter: two mesh dimensions shard a strided tensor dimension, before or after."""
+    placed = [(mesh_dim, placement) for spec in specs for mesh_dim, placement in enumerate(spec.placements)]
+    shards = [(mesh_dim, shard) for mesh_dim, shard in placed if isinstance(shard, (Shard, _StridedShard))]
+    return any(
+        isinstance(strided, _StridedShard) and other.dim == strided.dim and other_mesh_dim != mesh_dim
+        for mesh_dim, strided in shards
+        for other_mesh_dim, other in shards
+    )
+
+
+def _with_explicit_order(spec: DTensorSpec, ndim: int) -> DTensorSpec:
+    """The same layout with its order in `shard_order`, and a `_StridedShard` only where rows interleave."""
+    has_own_order = spec.shard_order is not None and not DTensorSpec.is_default_device_order(spec.shard_order)
+    if has_own_order or not has_strided_shard(spec.placements):
+        return spec
+    placements, order = list(spec.placements), []
+    for dim, cuts in sorted(mesh_cuts(spec.placements, spec.mesh.shape, ndim).items()):
+        order.append(ShardOrderEntry(dim, tuple(cut.mesh_dim for cut in cuts)))
+        for cut in cuts:
+            placements[cut.mesh_dim] = cut.placement
+    return DTensorSpec(
+        spec.mesh, tuple(placements), spec.tensor_meta, tuple(order), use_strided_shard_as_shard_order=False
+    )

@@ -1,0 +1,18 @@
+from dtensor_fixes.patching.record import Fix, Releases
+from dtensor_fixes.sharding.kinds import Amend
+
+FIX = Fix(
+    id="strided-result-order",
+    symptom="An op on an FSDP + TP parameter, such as weight * 2, gives a result whose rows are out of place",
+    cause=(
+        "A _StridedShard equals a Shard, so strategies write Shard for it without moving any rows. The result then "
+        "claims that FSDP cut first, and a replicated operand is cut in that order too."
+    ),
+    change=(
+        "Where an input keeps its order of cuts, the results and the operands that the same mesh dimensions cut get "
+        "that order. No collective is added."
+    ),
+    affected=Releases("2.9", "2.9"),
+    patches=(Amend("with_cut_order_kept", concerns="_StridedShard"),),
+    requires=("strided-gather-order",),
+)

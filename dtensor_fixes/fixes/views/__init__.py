@@ -1,0 +1,1 @@
+"""Views and reshapes, and writes through them."""

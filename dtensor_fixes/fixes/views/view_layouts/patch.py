@@ -1,0 +1,34 @@
+import math
+
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+
+from dtensor_fixes.geometry import size_and_first_index
+from dtensor_fixes.sharding.plans import Plan
+from dtensor_fixes.sharding.strided_layout import cuts_at, mesh_cuts, split_factor_of
+
+
+def moves_elements(plan: Plan, mesh_dim: int) -> bool:
+    """Whether a rank would hold other elements after a reshape than before it, though nothing is sent."""
+    before, after = plan.used[0], plan.outputs[0]
+    if not hasattr(before.placements[mesh_dim], "dim"):
+        return False
+    factors = [split_factor_of(placement) for placement in (*before.placements, *after.placements)]
+    if not all(isinstance(size, int) for size in (*before.shape, *after.shape, *factors)):
+        return False  # comparing symbolic offsets would put guards on the sizes
+    if math.prod(before.shape) != math.prod(after.shape):
+        return False  # a view as another dtype
+    # Where the second rank starts fixes an even cut. An uneven one may go astray only at the last rank.
+    last = before.mesh.size(mesh_dim) - 1
+    coordinates = [[rank if dim == mesh_dim else 0 for dim in range(before.mesh.ndim)] for rank in (min(1, last), last)]
+    return any(_start_and_count(before, at) != _start_and_count(after, at) for at in coordinates)
+
+
+def _start_and_count(spec: DTensorSpec, coordinate: list[int]) -> tuple[int, int]:
+    """The row-major index of the first element that the rank at `coordinate` holds, and how many it holds."""
+    cuts_by_dim = mesh_cuts(spec.placements, spec.mesh.shape, spec.ndim)
+    start, count = 0, 1
+    for dim, size in enumerate(spec.shape):
+        cuts = cuts_at(cuts_by_dim.get(dim, []), spec.mesh.shape, coordinate)
+        length, first = map(int, size_and_first_index(size, cuts, if_empty=0))
+        start, count = start * size + first, count * length
+    return (start if count else 0), count
