@@ -10,12 +10,26 @@ from collections.abc import Iterator
 
 from dtensor_fixes._process import CATALOG as _CATALOG
 from dtensor_fixes._process import PATCHER as _PATCHER
+from dtensor_fixes.auditing import audit
 from dtensor_fixes.offset_mode import OffsetMode
+from dtensor_fixes.patching.effects import effects
 from dtensor_fixes.patching.record import PatchError, State, Status
 from dtensor_fixes.ranks import verify_ranks
 
 __version__ = "0.1.0"
-__all__ = ["OffsetMode", "PatchError", "State", "Status", "apply", "disabled", "revert", "status", "verify_ranks"]
+__all__ = [
+    "OffsetMode",
+    "PatchError",
+    "State",
+    "Status",
+    "apply",
+    "audit",
+    "disabled",
+    "effects",
+    "revert",
+    "status",
+    "verify_ranks",
+]
 
 
 def status() -> list[Status]:

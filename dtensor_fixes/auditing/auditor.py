@@ -1,0 +1,164 @@
+"""Picks the calls that are new, and takes each from the inputs' snapshot to an outcome."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from dtensor_fixes.auditing.calls import Call, describe_alike_on_all_ranks, describe_quickly, tensors_in
+from dtensor_fixes.auditing.copied_views import CopiedViews, Origin
+from dtensor_fixes.auditing.excuses import Excuses
+from dtensor_fixes.auditing.layout import label_of, layout_of
+from dtensor_fixes.auditing.pieces import Piece, Whole, bytes_gathered, gather, take_piece
+from dtensor_fixes.auditing.reference import as_tensor, is_uninitialized, outputs_of
+from dtensor_fixes.auditing.rendezvous import Rendezvous
+from dtensor_fixes.auditing.result import CannotCheck, Finding, NotChecked, Outcome
+from dtensor_fixes.auditing.script import make_script
+from dtensor_fixes.auditing.verdict import Fault, fault_in_base, fault_in_claims, fault_in_outputs
+from dtensor_fixes.patching.locations import user_location
+
+_MOST_QUICK_SIGNATURES = 100_000
+
+
+class Check(NamedTuple):
+    """A new call, up to the moment at which it runs."""
+
+    call: Call
+    mesh: DeviceMesh
+    signature: str
+    inputs: list[Piece]
+    # For each input, whether a fault in it is known or means nothing.
+    excused: list[bool]
+    # Of the first tensor that it writes to, if that is a copied view.
+    origin: Origin | None
+
+
+class Auditor:
+    def __init__(self, max_bytes: int, timeout: float, report: Callable[[Outcome], None]) -> None:
+        self.report = report
+        self._max_bytes, self._rendezvous = max_bytes, Rendezvous(timeout)
+        # The first tells cheaply that a call is not new. Only the second is the same on all ranks.
+        self._quick_signatures: set[tuple[Any, ...]] = set()
+        self._signatures: set[tuple[DeviceMesh, str]] = set()
+        self._copied_views, self._excuses = CopiedViews(), Excuses()
+
+    def run(self, call: Call, execute: Callable[[], Any]) -> Any:
+        """Returns `execute()`, which should come to the same as `call`."""
+        checks = self._begin_all(call) if self._may_be_new(call) else {}
+        is_unspecified = torch.Tag.nondeterministic_seeded in call.op.tags or is_uninitialized(call.op)
+        passes_excuse_on = is_unspecified or self._excuses.cover_any(call.tensors())
+        result = execute()
+        if call.op.is_view:
+            self._copied_views.follow(call, result)
+        if passes_excuse_on:
+            self._excuses.grant(tensors_in(outputs_of(call, result)))
+        if checks:
+            elements = call.elements(result)
+            for position, check in checks.items():
+                with self._checking(call):
+                    self.report(self._finish(check, elements[position][1]))
+        return result
+
+    def _may_be_new(self, call: Call) -> bool:
+        signature = call.signature(describe_quickly)
+        if signature in self._quick_signatures:
+            return any(map(self._copied_views.origin_of, call.written()))
+        if len(self._quick_signatures) >= _MOST_QUICK_SIGNATURES:
+            self._quick_signatures.clear()
+        self._quick_signatures.add(signature)
+        return True
+
+    def _origin_of_written(self, call: Call) -> Origin | None:
+        return next(filter(None, map(self._copied_views.origin_of, call.written()[:1])), None)
+
+    @contextlib.contextmanager
+    def _checking(self, call: Call) -> Iterator[None]:
+        """The user's modes, such as those that count collectives or save activations, see nothing of the check."""
+        try:
+            with (
+                _disable_current_modes(),
+                torch._C.DisableTorchFunction(),
+                torch._C._DisableAutocast(),
+                torch.no_grad(),
+            ):
+                yield
+        except CannotCheck as reason:
+            self.report(NotChecked(call.name, user_location(), str(reason)))
+
+    def _begin_all(self, call: Call) -> dict[int, Check]:
+        checks = {}
+        for position, (element, _) in enumerate(call.elements(None)):
+            with self._checking(call):
+                if check := self._begin(element):
+                    checks[position] = check
+        return checks
+
+    def _begin(self, call: Call) -> Check | None:
+        tensors = call.tensors()
+        if not any(isinstance(tensor, DTensor) for tensor in tensors):
+            return None  # an element of a foreach op
+        mesh, origin = call.mesh(), self._origin_of_written(call)
+        through = origin and (describe_alike_on_all_ranks(origin.base), [(str(v.op), *v[1:]) for v in origin.views])
+        signature = repr([call.signature(describe_alike_on_all_ranks), through])
+        if (mesh, signature) in self._signatures or mesh.get_coordinate() is None:
+            return None
+        self._signatures.add((mesh, signature))
+        self._refuse_above_limit(tensors, mesh)
+        inputs = [take_piece(tensor, mesh) for tensor in tensors]
+        return Check(call, mesh, signature, inputs, list(map(self._excuses.cover, tensors)), origin)
+
+    def _refuse_above_limit(self, tensors: Sequence[torch.Tensor], mesh: DeviceMesh) -> None:
+        if bytes_gathered([layout_of(tensor, mesh) for tensor in tensors]) > self._max_bytes:
+            raise CannotCheck(f"it would gather more than the limit of {self._max_bytes:,} bytes")
+
+    def _finish(self, check: Check, result: Any) -> Finding | None:
+        call, mesh = check.call, check.mesh
+        outputs = [as_tensor(each) for each in outputs_of(call, result)]
+        after = [*tensors_in(outputs), *([check.origin.base] if check.origin else [])]
+        if any(isinstance(each, DTensor) and each.device_mesh != mesh for each in after):
+            raise CannotCheck("its results are on another mesh than its inputs")
+        self._refuse_above_limit([*call.tensors(), *after], mesh)
+        pieces = [*check.inputs, *(take_piece(tensor, mesh) for tensor in after)]
+        # The layouts fix the size of the collective, so ranks that differ in them must not meet.
+        layouts = [(piece.layout.shape, piece.layout.dtype, piece.layout.label, piece.layout.cuts) for piece in pieces]
+        if not self._rendezvous.all_ranks_came(mesh, f"{check.signature} {layouts}"):
+            raise CannotCheck("not every rank of its mesh ran it, with these shapes, before the timeout")
+
+        wholes = iter(gather(pieces, mesh))
+        inputs = [next(wholes) for _ in check.inputs]
+        results = [None if each is None else next(wholes) for each in outputs]
+        fault = self._judge(check, inputs, tensors_in(outputs), results)
+        if fault is None and check.origin and results[0]:
+            fault = fault_in_base(next(wholes), check.origin.views, results[0])
+        if fault is None:
+            return None
+        before = ", ".join(whole.layout.label for whole in inputs)
+        placements = f"{before} -> {', '.join(map(label_of, tensors_in(outputs)))}"
+        script = make_script(call, inputs, check.origin, fault)
+        return Finding(call.name, user_location(), fault.kind, placements, fault.error, fault.detail, script)
+
+    def _judge(
+        self, check: Check, inputs: list[Whole], outputs: list[torch.Tensor], results: list[Whole | None]
+    ) -> Fault | None:
+        call, tensors = check.call, check.call.tensors()
+        faults = [fault_in_claims(whole, f"input {position}") for position, whole in enumerate(inputs)]
+        self._excuses.withdraw(tensor for tensor, fault in zip(tensors, faults) if fault is None)
+        has_values = all(whole.value is not None for whole in inputs)
+        fault = fault_in_outputs(call, inputs, results) if has_values else None
+        claims_hold = [not (each.misfit or each.disagreement) for each in results if each is not None]
+        self._excuses.withdraw(output for output, holds in zip(outputs, claims_hold) if holds)
+        if not any(faults) or (has_values and fault is None):  # An op such as fill_ does not read its input.
+            self._excuses.grant(output for output, holds in zip(outputs, claims_hold) if not holds)
+            return fault
+        if call.op.is_view and has_values:
+            # It may be on its way to being initialized. If not, the first op to compute with it is named.
+            raise CannotCheck("its input differs between ranks that claim to hold the same")
+        self._excuses.grant([*outputs, *(tensor for tensor, fault in zip(tensors, faults) if fault)])
+        for position, fault in enumerate(faults):
+            if fault and not check.excused[position]:
+                return fault._replace(in_input=position)
+        raise CannotCheck("its input differs between ranks, being random, uninitialized or the result of a finding")

@@ -1,0 +1,40 @@
+"""With the fixes off, the audit flags each reproducer that is silently wrong in an eager op."""
+
+import contextlib
+import importlib
+import inspect
+
+import pytest
+
+import dtensor_fixes
+from dtensor_fixes._process import CATALOG
+from dtensor_fixes.patching.recognition import installed_version
+from dtensor_fixes.reproducers.harness import NotApplicable, isolated
+
+# Faults that no eager DTensor op shows. docs/check-your-job.md names these kinds.
+AREAS_WITHOUT_EAGER_OPS = {"checkpoint", "compile", "libraries", "sizes"}
+OUT_OF_SIGHT = {
+    "strided-distribute-order": "distribute_tensor is not an op on DTensors",
+}
+
+FIXES = [fix for fix in CATALOG if CATALOG.area_of(fix) not in AREAS_WITHOUT_EAGER_OPS and fix.library == "torch"]
+
+
+@pytest.mark.parametrize(
+    "fix", [fix for fix in FIXES if fix.affected.include(installed_version("torch"))], ids=lambda fix: fix.id
+)
+def test_a_silently_wrong_reproducer_is_flagged(fix):
+    reproduce = importlib.import_module(CATALOG.reproducer_module(fix)).reproduce
+    group = inspect.getclosurevars(reproduce).nonlocals
+
+    @isolated(gloo=group["gloo"], fake=group["fake"], rank=group["rank"])
+    def run_audited():
+        dtensor_fixes.revert()
+        with dtensor_fixes.audit() as result, pytest.raises(Exception) as failure:
+            reproduce.__wrapped__()
+        if "silently wrong" not in str(failure.value):
+            raise NotApplicable("on stock it raises, or only wastes time")
+        assert bool(result.findings) != (fix.id in OUT_OF_SIGHT), str(result)
+
+    with contextlib.suppress(NotApplicable):
+        run_audited()
