@@ -20,10 +20,10 @@ def warn_once_per_job(message: str) -> None:
     """A warning on rank 0, or where the rank is unknown; other ranks log it at INFO."""
     import logging
 
-    logging.getLogger(LOGGER).log(logging.INFO if _rank() else logging.WARNING, "dtensor-fixes: %s", message)
+    logging.getLogger(LOGGER).log(logging.INFO if current_rank() else logging.WARNING, "dtensor-fixes: %s", message)
 
 
-def _rank() -> int:
+def current_rank() -> int:
     distributed = sys.modules.get("torch.distributed")
     if hasattr(distributed, "is_initialized") and distributed is not None and distributed.is_initialized():
         return distributed.get_rank()

@@ -12,6 +12,10 @@ def _start() -> None:
     # A job may start the Python of another environment, which inherits PYTHONPATH but lacks the package.
     if importlib.util.find_spec("dtensor_fixes") is not None:
         importlib.import_module("dtensor_fixes")
+        if "DTENSOR_FIXES_JOURNAL" in os.environ and importlib.util.find_spec("dtensor_fixes._journal") is not None:
+            from dtensor_fixes._journal import AUDIT, FOLDER, Journal
+
+            Journal(os.environ[FOLDER], os.environ.get(AUDIT)).start()
     this_module = sys.modules.pop("sitecustomize")
     try:
         if importlib.util.find_spec("sitecustomize") is not None:
