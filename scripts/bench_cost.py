@@ -56,6 +56,13 @@ def report_training_steps() -> None:
     print(f"torchtitan step: {patched / stock:.3f}x stock's {1000 * stock:.0f} ms ({len(seconds['stock'])} steps each)")
 
 
+def report_audited_steps() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = launch(Path(folder), "audit_seconds", patched=True)["audit_seconds"]
+    plain, first, later = (statistics.median(seconds[kind]) for kind in ("plain", "first", "later"))
+    print(f"audited torchtitan step: first {first / plain:.2f}x, later {later / plain:.2f}x {1000 * plain:.0f} ms")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--torchtitan", action="store_true", help="time training steps too; needs torchtitan")
@@ -63,6 +70,7 @@ def main() -> None:
     report_imports()
     if with_torchtitan:
         report_training_steps()
+        report_audited_steps()
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from dtensor_fixes.export.notes import without_notes
 from dtensor_fixes.patching.own_code import is_own
 from dtensor_fixes.patching.source import install_root, module_file
 
@@ -152,7 +153,7 @@ def _top_level(module: str) -> dict[str, list[Definition | Import]]:
     path = module_file(install_root(module) or "", module)
     if path is None:
         raise ExportError(f"the source of {module} is missing")
-    text = Path(path).read_text(encoding="utf-8")
+    text = without_notes(Path(path).read_text(encoding="utf-8"))
     lines = text.splitlines(keepends=True)
     names: dict[str, list[Definition | Import]] = {}
     for index, statement in enumerate(ast.parse(text).body):

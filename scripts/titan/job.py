@@ -1,5 +1,7 @@
 """One rank of the job. It runs the scenarios that its arguments name, and rank 0 writes results.json."""
 
+import contextlib
+import functools
 import importlib
 import json
 import sys
@@ -69,6 +71,36 @@ def step_seconds(blocks: int = 24, block_length: int = 6) -> dict[str, list[floa
     return seconds
 
 
+def audited(model: str, dtype: str) -> dict[str, object]:
+    import dtensor_fixes
+
+    config = make_config(model)
+    config.training.mixed_precision_param = dtype
+    with dtensor_fixes.audit() as result:
+        build(config, lambda step, loss: None).train()
+    return {"checked": result.checked, "findings": list(map(str, result.findings)), "summary": str(result)}
+
+
+def audit_seconds(blocks: int = 8, block_length: int = 4) -> dict[str, list[float]]:
+    """Alternates plain and audited blocks within one training run. Each audit is new, so its first step checks all."""
+    import dtensor_fixes
+
+    seconds: dict[str, list[float]] = {"plain": [], "first": [], "later": []}
+    audit, started = contextlib.ExitStack(), 0.0
+
+    def after_step(step: int, loss: float) -> None:
+        nonlocal started
+        block, position = divmod(step - 1, block_length)
+        if step > 1:
+            seconds[("later" if position else "first") if block % 2 else "plain"].append(time.perf_counter() - started)
+        if position == block_length - 1:
+            audit.close() if block % 2 else audit.enter_context(dtensor_fixes.audit())
+        started = time.perf_counter()
+
+    build(make_config("llama3", steps=blocks * block_length), after_step).train()
+    return seconds
+
+
 def applied_fixes() -> list[str]:
     """Imports the package if nothing has yet, which is then after torchtitan."""
     import dtensor_fixes
@@ -82,6 +114,12 @@ SCENARIOS: dict[str, Callable[[], object]] = {
     "deepseek_v3": lambda: losses("deepseek_v3"),
     "step_seconds": step_seconds,
     "applied_fixes": applied_fixes,
+    "audit_seconds": audit_seconds,
+    **{
+        f"audit_{model}_{dtype}": functools.partial(audited, model, dtype)
+        for model in ("llama3", "deepseek_v3")
+        for dtype in ("float32", "bfloat16")
+    },
 }
 
 

@@ -31,3 +31,10 @@ def test_importing_after_torchtitan_gives_the_same(stock, tmp_path):
     late = launch(tmp_path, "applied_fixes", "llama3", patched=False)
     assert not late["started_patched"] and "strided-row-order" in late["applied_fixes"]
     assert late["llama3"] == stock["llama3"]
+
+
+def test_the_audit_finds_nothing(tmp_path):
+    runs = [f"audit_{model}_{dtype}" for model in ("llama3", "deepseek_v3") for dtype in ("float32", "bfloat16")]
+    results = launch(tmp_path, *runs, patched=True)
+    for name in runs:
+        assert results[name]["checked"] > 10 and not results[name]["findings"], results[name]["summary"]

@@ -1,10 +1,21 @@
-"""Tiny, randomly initialized models from transformers, cut at attention."""
+"""Tiny, randomly initialized models from transformers, cut at attention or audited."""
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor.parallel import (
+    ColwiseParallel,
+    PrepareModuleInput,
+    RowwiseParallel,
+    SequenceParallel,
+    loss_parallel,
+    parallelize_module,
+)
 
-from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated
+import dtensor_fixes
+from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fx_partition.support import split_and_compile
 
 transformers = pytest.importorskip("transformers", reason="needs transformers")
@@ -41,3 +52,45 @@ def test_a_model_cut_at_attention_gives_the_unsplit_outputs(name):
             torch._dynamo.maybe_mark_dynamic(tokens, 1)
             assert_same(split_model(tokens).last_hidden_state, model(tokens).last_hidden_state, f"length {length}")
     assert len(attention_pieces) == LAYERS if one_graph else attention_pieces
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@isolated(gloo=4)
+def test_the_audit_finds_nothing_in_llama_under_fsdp_and_sequence_parallelism(dtype):
+    mesh = make_mesh(2, 2, names=("dp", "tp"))
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES, **DECODER, use_cache=False))
+    tokens, positions = torch.randint(64, (2, 2, 8))[mesh.get_local_rank("dp")], torch.arange(8)[None]
+    by_position, whole = Shard(1), Replicate()
+    layer_plan = {
+        "input_layernorm": SequenceParallel(),
+        "self_attn": PrepareModuleInput(
+            input_kwarg_layouts={"hidden_states": by_position}, desired_input_kwarg_layouts={"hidden_states": whole}
+        ),
+        "self_attn.[qkv]_proj": ColwiseParallel(),
+        "self_attn.o_proj": RowwiseParallel(output_layouts=by_position),
+        "post_attention_layernorm": SequenceParallel(),
+        "mlp": PrepareModuleInput(input_layouts=by_position, desired_input_layouts=whole),
+        "mlp.gate_proj": ColwiseParallel(),
+        "mlp.up_proj": ColwiseParallel(),
+        "mlp.down_proj": RowwiseParallel(output_layouts=by_position),
+    }
+    plan = {
+        "model.embed_tokens": RowwiseParallel(input_layouts=whole, output_layouts=by_position),
+        **{f"model.layers.*.{name}": style for name, style in layer_plan.items()},
+        "model.norm": SequenceParallel(),
+        "lm_head": ColwiseParallel(input_layouts=by_position, use_local_output=False),
+    }
+    parallelize_module(model, mesh["tp"], plan)
+    for module in [*model.model.layers, model]:
+        fully_shard(module, mesh=mesh["dp"], mp_policy=MixedPrecisionPolicy(param_dtype=dtype))
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+    # The model would size its own mask by this rank's part of the sequence.
+    mask = torch.ones(1, 1, 8, 8, dtype=torch.bool).tril()
+
+    with dtensor_fixes.audit() as result:
+        logits = model(tokens, attention_mask=mask, position_ids=positions).logits
+        with loss_parallel():
+            F.cross_entropy(logits.flatten(0, 1), tokens.flatten()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    assert result.checked > 100 and not result.findings and not result.not_checked, str(result)

@@ -1,0 +1,39 @@
+"""Takes the calls that record effects out of a module's source, since upstream has no use for them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+_RECORDERS = ("dtensor_fixes.patching.effects", "dtensor_fixes.sharding.effects")
+
+
+def without_notes(text: str) -> str:
+    """What only the notes used stays, but a kit takes no definition or import that nothing reaches."""
+    module = ast.parse(text)
+    imports = [each for each in module.body if isinstance(each, ast.ImportFrom) and each.module in _RECORDERS]
+    recorders = {alias.asname or alias.name for each in imports for alias in each.names}
+    lines: list[str] = text.splitlines(keepends=True)
+    for statement in sorted([*imports, *_notes_in(module, recorders)], key=lambda each: each.lineno, reverse=True):
+        start = statement.lineno - 1
+        while start and lines[start - 1].lstrip().startswith("#"):
+            start -= 1
+        del lines[start : statement.end_lineno]
+    return "".join(lines)
+
+
+def _notes_in(node: ast.AST, recorders: set[str]) -> Iterator[ast.stmt]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt) and _only_notes(child, recorders):
+            yield child
+        else:
+            yield from _notes_in(child, recorders)
+
+
+def _only_notes(statement: ast.stmt, recorders: set[str]) -> bool:
+    match statement:
+        case ast.Expr(value=ast.Call(func=ast.Name(id=name))):
+            return name in recorders
+        case ast.If(body=body, orelse=[]) | ast.For(body=body, orelse=[]):
+            return all(_only_notes(each, recorders) for each in body)
+    return False
