@@ -67,9 +67,8 @@ def take_piece(tensor: torch.Tensor, mesh: DeviceMesh) -> Piece:
         raise CannotCheck(f"a local tensor is a {type(local).__name__} with layout {local.layout}, not a plain one")
     local = local.detach().clone(memory_format=torch.contiguous_format)
     for placement in filter(is_masked, getattr(tensor, "placements", ())):
-        if placement.mask_buffer.data is None:
-            raise CannotCheck("torch has dropped the mask of a lookup in a sharded table")
-        mask = placement.mask_buffer.data
+        if (mask := placement.mask_buffer.data) is None:
+            continue  # It has been applied.
         if mask.shape != local.shape[: mask.ndim]:
             raise CannotCheck("the mask of a lookup in a sharded table no longer fits its tensor")
         local[mask] = 0

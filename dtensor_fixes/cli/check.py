@@ -28,7 +28,7 @@ from dtensor_fixes.patching.recognition import recognize_installed
 from dtensor_fixes.patching.record import State
 from dtensor_fixes.patching.settings import DISABLE, FORCE, STRICT, read_settings
 
-# {"outcome": "passed", "failed" or "skipped", "detail": one line}
+# {"outcome": "passed", "failed" or "skipped", "detail": one line}, and if it passed "effects": the ids of fixes
 Result = dict[str, str]
 
 # The environment variables of each side.

@@ -22,9 +22,11 @@ def without_notes(text: str) -> str:
     return "".join(lines)
 
 
-def _notes_in(node: ast.AST, recorders: set[str]) -> Iterator[ast.stmt]:
+def _notes_in(node: ast.AST, recorders: set[str]) -> Iterator[ast.stmt | ast.expr]:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt) and _only_notes(child, recorders):
+        if (isinstance(child, ast.stmt) and _only_notes(child, recorders)) or (
+            isinstance(child, ast.Name) and child.id in recorders and child in getattr(node, "decorator_list", ())
+        ):
             yield child
         else:
             yield from _notes_in(child, recorders)

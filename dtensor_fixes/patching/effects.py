@@ -1,7 +1,7 @@
 """What the fixes have changed in this process.
 
-`export` leaves out every statement that calls a `note_` function of this module or of `sharding.effects`, with the
-`if` or `for` around it if that holds nothing else. So whatever is computed only for a note goes into that statement.
+`export` leaves out every statement that calls a function of this module or of `sharding.effects`, with the `if` or
+`for` around it if that holds nothing else. So whatever is computed only for a note goes into that statement.
 """
 
 import sys

@@ -24,7 +24,10 @@ def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[
         hide_from_dynamo(catalog.locate(fix, reference)[0])
         return code
 
-    return [Layer(fix.id, patch, load(patch.by), load(patch.tables), load(_machinery_of(patch))) for patch in patches]
+    def observed(patch: Patch) -> Any:
+        return load(patch.observer)(fix.id, patch, load(patch.by)) if patch.observer else load(patch.by)
+
+    return [Layer(fix.id, patch, observed(patch), load(patch.tables), load(_machinery_of(patch))) for patch in patches]
 
 
 def _machinery_of(patch: Patch) -> str | None:

@@ -33,7 +33,7 @@ class Patcher:
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
         self._catalog, self._settings = catalog, settings
         self._fixes = catalog.with_requirements(catalog)
-        self._switches = Switches(catalog, settings.disabled)
+        self._switches = Switches(catalog, settings.reasons_for_disabling())
         self._modules = {module for fix in catalog for module in fix.modules}
         self._hook = ImportHook({*self._modules, _COMPILER_CONFIG}, self._sync)
         self._installer: Installer | None = None

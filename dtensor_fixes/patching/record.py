@@ -53,6 +53,9 @@ class Releases(NamedTuple):
 class Patch:
     """One change to a library. The subclasses say what becomes of `by`."""
 
+    # "module:function". `observer(fix_id, patch, by)` returns `by` with its effects recorded. Kits go without it.
+    observer: str | None = None
+
     def __init__(
         self,
         target: Target,
@@ -78,6 +81,12 @@ class Replace(Patch):
 
 class Decorate(Patch):
     """`by(target)` takes the target's place. It must be harmless where the fault has been mended."""
+
+
+class DecorateCompiler(Decorate):
+    """Likewise, for code that runs only while compiling. `by` need not record its effects, which are watched for."""
+
+    observer = "dtensor_fixes.patching.departures:noting_departures"
 
 
 class OpPatch(Patch):

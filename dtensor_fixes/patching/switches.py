@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.record import Fix
-from dtensor_fixes.patching.settings import DISABLE
 
 
 class Switches:
-    def __init__(self, catalog: Catalog, disabled: Iterable[str]) -> None:
+    def __init__(self, catalog: Catalog, disabled: Mapping[str, str]) -> None:
         self._fixes = catalog.with_requirements(catalog)
-        self._switched_off = dict.fromkeys(disabled, f"named in {DISABLE}")
+        self._switched_off = dict(disabled)
         # Why each disabled fix is disabled. It is replaced, never changed, so it can be read without a lock.
         self.disabled = self._with_dependents()
 

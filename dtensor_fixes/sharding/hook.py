@@ -19,6 +19,7 @@ from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Replicate
 
 from dtensor_fixes.patching.ops import resolve_ops
+from dtensor_fixes.sharding.effects import noting_plans
 from dtensor_fixes.sharding.plans import Plan, local_schema, plans_of, specs_in, with_input_specs, with_placement
 
 Propagate = Callable[[Any, OpSchema], OutputSharding]
@@ -55,6 +56,7 @@ def planning_with(propagate: Propagate, options: Sequence[dict[str, Any]]) -> Pr
         own = [extension for extension in extensions if _is_for(extension, op)]
         return Stages(*([each for each in own if each.stage == stage] for stage in ("Normalize", "Amend", "Rule")))
 
+    @noting_plans
     @functools.wraps(propagate)
     def propagate_op_sharding_non_cached(self: Any, op_schema: OpSchema) -> OutputSharding:
         stages = stages_of(op_schema.op)

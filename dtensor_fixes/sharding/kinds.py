@@ -23,6 +23,7 @@ class _Stage(Extend):
     """
 
     hook = "dtensor_fixes.sharding.hook:planning_with"
+    observer = "dtensor_fixes.sharding.effects:observe_stage"
 
     def __init__(
         self,
@@ -55,6 +56,7 @@ class Strategy(Register):
     """`by(arguments)` yields the `Option`s for one mesh dimension. It takes the place of torch's own strategy."""
 
     entries = "dtensor_fixes.sharding.strategies:strategy_entries"
+    observer = "dtensor_fixes.sharding.effects:observe_strategy"
     filled_by = "torch.distributed.tensor"
 
     def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
@@ -67,6 +69,7 @@ class CacheKey(Register):
     """`by(op, info)` returns the `RuntimeSchemaInfo` that an op's plans should be cached by. No `ops` means all."""
 
     entries = "dtensor_fixes.sharding.cache_keys:cache_key_entries"
+    observer = "dtensor_fixes.sharding.effects:observe_cache_key"
     filled_by = "torch.distributed.tensor"
 
     def __init__(self, by: str, ops: tuple[str, ...] = (), releases: Releases | None = None) -> None:

@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import DecorateCompiler, Fix, Releases
 
 FIX = Fix(
     id="copy-overlap",
@@ -14,7 +14,7 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#122477",),
     patches=(
-        Decorate(
+        DecorateCompiler(
             "torch._meta_registrations:meta_copy_",
             by="meta_overrides.copy:refuse_overlap",
             tables="dtensor_fixes.fixes.sizes.kernel_tables:copy_kernel_tables",

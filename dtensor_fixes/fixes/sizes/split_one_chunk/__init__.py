@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import DecorateCompiler, Fix, Releases
 
 FIX = Fix(
     id="split-one-chunk",
@@ -11,7 +11,7 @@ FIX = Fix(
     change="Return one view of the whole tensor, before any division, when the length is statically known to fit.",
     affected=Releases("2.9"),
     patches=(
-        Decorate(
+        DecorateCompiler(
             "torch._decomp.decompositions:split",
             by="meta_overrides.split:shortcut_one_chunk",
             tables="dtensor_fixes.fixes.sizes.kernel_tables:split_kernel_tables",
