@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, Placement, Replicate
 
 from dtensor_fixes.geometry import Cut, shard_runs, shard_size
 from dtensor_fixes.sharding.partials import is_masked, pending_reduction
-from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, split_factor_of
+from dtensor_fixes.sharding.strided_layout import mesh_cuts, split_factor_of
 
 
 class LayoutCut(NamedTuple):
@@ -103,11 +103,10 @@ def _label(placement: Placement) -> str:
 
 def _cuts_in_order(tensor: DTensor) -> tuple[LayoutCut, ...]:
     spec = tensor._spec
-    # From 2.10 a spec can name the order itself. Later ones can also say that a factor does not stand for an order.
-    factors_give_order = getattr(spec, "use_strided_shard_as_shard_order", has_strided_shard(spec.placements))
-    if not factors_give_order and getattr(spec, "shard_order", None):
-        cuts = [(entry.tensor_dim, n) for entry in spec.shard_order for n in entry.mesh_dims]
-        if {n for _, n in cuts} == {n for n, placement in enumerate(spec.placements) if hasattr(placement, "dim")}:
-            return tuple(LayoutCut(dim, n, split_factor_of(spec.placements[n])) for dim, n in cuts)
+    # From 2.10 a spec can name an order of its own. Left to right is only the default, and says nothing.
+    order = getattr(spec, "shard_order", None) or ()
+    if any(list(entry.mesh_dims) != sorted(entry.mesh_dims) for entry in order):
+        cuts = [(entry.tensor_dim, n) for entry in order for n in entry.mesh_dims]
+        return tuple(LayoutCut(dim, n, split_factor_of(spec.placements[n])) for dim, n in cuts)
     by_dim = mesh_cuts(spec.placements, spec.mesh.shape, tensor.ndim)
     return tuple(LayoutCut(dim, n, split_factor_of(how)) for dim, its_cuts in by_dim.items() for n, how in its_cuts)

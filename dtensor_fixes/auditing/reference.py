@@ -15,9 +15,20 @@ from dtensor_fixes.auditing.tolerance import ROUNDINGS, difference, epsilon, fin
 aten = torch.ops.aten
 
 _UNINITIALIZED = {"empty_like", "new_empty", "new_empty_strided", "resize_", "resize_as_"}
-# Their last result is indices along `dim`. Among equal or nearly equal elements, any index is right.
-_CHOOSING = {"argmax", "argmin", "argsort", "cummax", "cummin", "kthvalue", "max", "median", "min", "mode", "nanmedian"}
-_CHOOSING |= {"sort", "topk"}
+_FIRST_OF_EQUALS = {"argmax", "argmin", "max", "min"}
+# Their last result is indices along `dim`. Unless the op promises an order, any of several equal elements is right.
+_CHOOSING = {
+    *_FIRST_OF_EQUALS,
+    "argsort",
+    "cummax",
+    "cummin",
+    "kthvalue",
+    "median",
+    "mode",
+    "nanmedian",
+    "sort",
+    "topk",
+}
 # All upwards, all downwards, and then at random.
 _NUDGES = (1, -1, None, None, None, None, None, None)
 
@@ -79,8 +90,9 @@ class Reference:
             indices = indices.unsqueeze(dim)
         if indices.min() < 0 or indices.max() >= source.size(dim):
             return None
-        if self.call.argument("stable") and self._inputs[0].magnitude is None:
-            return None  # Ties have an order.
+        has_order_for_ties = self.call.argument("stable") or name_of(self.call.op) in _FIRST_OF_EQUALS
+        if has_order_for_ties and self._inputs[0].magnitude is None:
+            return None
         if name_of(self.call.op) in ("argsort", "sort", "topk") and (indices.sort(dim)[0].diff(dim=dim) == 0).any():
             return None
         return source.gather(dim, indices)
