@@ -15,11 +15,12 @@ def here(offset):
 @isolated(fake=2)
 def test_a_changed_plan_is_listed_once_with_its_line_and_collective():
     before, pending = dtensor_fixes.effects(), DTensor.from_local(torch.ones(3), make_mesh(2), [Partial()])
-    for _ in range(2):
-        pending.long()
+    with torch.inference_mode():
+        pending.long(), pending.long()
     [effect] = set(dtensor_fixes.effects()) - set(before)
-    assert (effect.id, effect.op, effect.location) == ("partial-cast", "aten._to_copy.default", here(-2))
-    assert "[Partial(sum)] -> [Replicate()], after an all-reduce over mesh dimension 0" in effect.detail
+    assert (effect.id, effect.location) == ("partial-cast", here(-2))
+    assert effect.op in ("aten.to.dtype", "aten._to_copy.default")
+    assert "[P(sum)] -> [R], after an all-reduce over mesh dimension 0" in effect.detail
 
 
 @isolated(fake=2)

@@ -10,7 +10,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
 from dtensor_fixes.geometry import Cut, shard_runs, shard_size
-from dtensor_fixes.sharding.partials import is_masked, pending_reduction
+from dtensor_fixes.sharding.labels import label_of_placements
+from dtensor_fixes.sharding.partials import pending_reduction
 from dtensor_fixes.sharding.strided_layout import mesh_cuts, split_factor_of
 
 
@@ -82,23 +83,9 @@ def label_of(tensor: torch.Tensor) -> str:
     return label_of_placements(tensor.placements) if isinstance(tensor, DTensor) else "plain"
 
 
-def label_of_placements(placements: Sequence[Placement]) -> str:
-    return f"[{', '.join(map(_label, placements))}]"
-
-
 def largest_shard(layout: Layout) -> int:
     """The first chunk of a cut is never the shorter one."""
     return math.prod(layout.local_shape([0] * len(layout.mesh_shape)))
-
-
-def _label(placement: Placement) -> str:
-    """Torch's own differ between releases, and one of them holds an address."""
-    if reduction := pending_reduction(placement):
-        return "P(masked)" if is_masked(placement) else f"P({reduction})"
-    if placement.is_replicate():
-        return "R"
-    factor = split_factor_of(placement)
-    return f"S({placement.dim})" if factor == 1 else f"_S({placement.dim}, {factor})"
 
 
 def _cuts_in_order(tensor: DTensor) -> tuple[LayoutCut, ...]:

@@ -47,7 +47,8 @@ def noting_departures(fix_id: str, patch: Patch, decorate: Callable[[Function], 
             if _is_static(arguments):
                 return wrapper(*args, **kwargs)
             assertions = _count_assertions(args)
-            this_thread.handovers.append(handovers := [])
+            handovers: list[_Handover] = []
+            this_thread.handovers.append(handovers)
             try:
                 return wrapper(*args, **kwargs)
             finally:

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.patching.locations import remember_forward_line
 from dtensor_fixes.patching.record import OpPatch
+from dtensor_fixes.sharding.labels import label_of_placements
 from dtensor_fixes.sharding.plans import local_schema, specs_in
 
 Function = Callable[..., Any]
@@ -61,8 +62,6 @@ def noting_plans(propagate: Function) -> Function:
 
 
 def observe_stage(fix_id: str, patch: OpPatch, code: Function) -> Function:
-    stage = type(patch).__name__
-
     def normalize(schema: OpSchema) -> OpSchema:
         if (result := code(schema)) is not schema:
             _note_change(fix_id, "planned with equivalent arguments")
@@ -92,7 +91,8 @@ def observe_stage(fix_id: str, patch: OpPatch, code: Function) -> Function:
             _note_change(fix_id, "planned with other placements")
         return result
 
-    return {"Normalize": normalize, "Amend": amend, "Rule": rule, "Planner": planner}[stage]
+    by_stage: dict[str, Function] = {"Normalize": normalize, "Amend": amend, "Rule": rule, "Planner": planner}
+    return by_stage[type(patch).__name__]
 
 
 def observe_reroute(fix_id: str, patch: OpPatch, code: Function) -> Function:
@@ -185,5 +185,5 @@ def _collective(before: Placement, after: Placement) -> str:
 
 
 def _describe(specs: Sequence[DTensorSpec]) -> str:
-    listed = [f"[{', '.join(map(repr, spec.placements))}]" for spec in specs[:_MOST_LISTED]]
+    listed = [label_of_placements(spec.placements) for spec in specs[:_MOST_LISTED]]
     return ", ".join(listed + ["..."] * (len(specs) > _MOST_LISTED)) or "nothing"

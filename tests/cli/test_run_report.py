@@ -18,6 +18,7 @@ import sys, torch, torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate
 
+@torch.inference_mode()
 def main(rank):
     dist.init_process_group("gloo", store=dist.FileStore("store", 2), rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
@@ -35,7 +36,7 @@ def test_an_audit_of_forked_ranks_gates_the_exit_status(tmp_path):
     report = json.loads((tmp_path / "audit.json").read_text())
     [finding], [effect] = report["findings"], report["effects"]
     assert (finding["op"], finding["kind"], finding["ranks"]) == ("aten.neg.default", "ranks-disagree", [0, 1])
-    assert finding["location"].endswith("job.py:10") and effect["location"].endswith("job.py:9")
+    assert finding["location"].endswith("job.py:11") and effect["location"].endswith("job.py:10")
     assert (report["checked"], report["job_status"]) == (2, 0)
     assert result.stderr.splitlines()[-1] == report["only"] == "DTENSOR_FIXES_ONLY=partial-cast"
 
