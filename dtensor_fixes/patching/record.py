@@ -117,6 +117,29 @@ class Register(OpPatch):
     filled_by: str
 
 
+class Kernel(Register):
+    """`by(kernel)` takes the place of each op's kernel under the Python dispatcher, which eager code does not use.
+
+    That is the composite kernel if the op has one, and else its meta kernel. It lands with the module that brings
+    symbolic sizes. It must be harmless where the op has been mended, and no two fixes may name one op.
+    """
+
+    entries = "dtensor_fixes.patching.kernels:kernel_entries"
+    filled_by = "torch._meta_registrations"
+
+    def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
+        reads = (*attributes("torch._ops:OperatorBase", "py_kernels _dispatch_cache"), "torch._ops:OpOverload._op_dk")
+        target = "torch.fx.experimental.symbolic_shapes:has_free_unbacked_symbols"
+        super().__init__(target, by, releases, reads=reads)
+        self.ops = ops
+
+
+class Decomposition(Kernel):
+    """`by(decomposition)` takes the place of each op's decomposition, for fake tensors and for Inductor."""
+
+    entries = "dtensor_fixes.patching.kernels:decomposition_entries"
+
+
 class Fix(NamedTuple):
     """One fault and its repair. `status`, `check`, `export` and the tables in the docs are made from this."""
 

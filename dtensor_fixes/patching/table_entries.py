@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from dtensor_fixes.patching.torch_state import copied_tables
+
 # A table, a key and the value for it. None stands for no entry.
 Entry = tuple[dict[Any, Any], Any, Any]
 
@@ -38,6 +40,9 @@ class TableEntries:
                         changes[position] = changes[position]._replace(before=change.before)
                 elif change.table.get(key) is change.after:
                     _assign(change.table, key, change.before)
+                    for copy in copied_tables():
+                        if key in copy and copy[key] is change.after:
+                            _assign(copy, key, change.before)
 
 
 def _assign(table: dict[Any, Any], key: Any, value: Any) -> None:

@@ -23,6 +23,7 @@ _CACHE_CLEARERS = (
     "torch.distributed.tensor._redistribute:_gen_transform_infos.cache_clear",
     "torch.distributed.tensor._redistribute:clear_redistribute_planner_cache",
     "torch._subclasses.fake_tensor:FakeTensorMode.cache_clear",
+    "torch._inductor.decomposition:fast_random_decomps.cache_clear",
 )
 
 
@@ -36,6 +37,11 @@ def clear_caches() -> None:
         op._dispatch_cache.clear()
     for clear in filter(None, map(_lookup, _CACHE_CLEARERS)):
         clear()
+
+
+def copied_tables() -> list[dict[Any, Any]]:
+    """The tables that torch fills from others on import, and which may so have taken an entry of ours."""
+    return list(filter(None, [_lookup("torch._inductor.decomposition:decompositions")]))
 
 
 def drop_compiled_code() -> None:
