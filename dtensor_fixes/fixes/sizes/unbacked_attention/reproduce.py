@@ -1,0 +1,16 @@
+import torch
+import torch.nn.functional as F
+
+from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated
+
+
+@isolated()
+def reproduce() -> None:
+    def program(x: torch.Tensor, y: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
+        rows, others = x[keep][None, None], y[keep.clone()][None, None]
+        return F.scaled_dot_product_attention(rows, others, others)
+
+    call, x, y = compiled(program), torch.rand(5, 4), torch.rand(5, 4)
+    for count in (3, 1, 0):
+        keep = torch.arange(5) < count
+        assert_same(call(x, y, keep), program(x, y, keep))

@@ -1,0 +1,33 @@
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._prims_common import make_contiguous_strides_for
+from torch.distributed.tensor import _api
+from torch.distributed.tensor.placement_types import Placement
+
+from meta_overrides.unbacked import is_unbacked, is_undecided
+
+
+def with_any_strides(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def backward(ctx: Any, grad_output: torch.Tensor) -> Any:
+        spec = ctx.dtensor_spec
+        if not is_unbacked(grad_output) or _strides_can_be_ordered(grad_output, spec.placements):
+            return original(ctx, grad_output)
+        # The releases that have this function give a Partial tensor a replicated gradient.
+        default_placements = getattr(_api, "_normalize_placements_for_grad", tuple)
+        placements = ctx.grad_placements or default_placements(spec.placements)
+        strides = make_contiguous_strides_for(spec.shape)
+        grad = _api.DTensor.from_local(
+            grad_output.contiguous(), spec.mesh, placements, shape=spec.shape, stride=strides
+        )
+        return grad, None
+
+    return backward
+
+
+def _strides_can_be_ordered(local: torch.Tensor, placements: Sequence[Placement]) -> bool:
+    sharded = [local.stride(placement.dim) for placement in placements if hasattr(placement, "dim")]
+    return not any(is_undecided(stride >= bound) for bound in sharded for stride in local.stride())

@@ -1,0 +1,22 @@
+from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
+from dtensor_fixes.patching.record import Decomposition, Fix, Kernel, Releases, aten
+
+FIX = Fix(
+    id="unbacked-products",
+    symptom="addmv, baddbmm, tensordot, cdist and their kin do not compile with a data-dependent size",
+    errors=(GUARD_ERROR,),
+    cause=("Their kernels branch on whether an operand is empty or has a size of 1, or compare two unbacked sizes."),
+    change="Assert equal sizes at run time, and use a formula that holds for any size.",
+    affected=Releases("2.9"),
+    patches=(
+        Decomposition("meta_overrides.products:addmv", aten("addmv.default")),
+        Kernel("meta_overrides.products:baddbmm", aten("baddbmm.default")),
+        Kernel("meta_overrides.products:bilinear", aten("bilinear.default")),
+        Kernel("meta_overrides.products:cdist", aten("cdist.default")),
+        Kernel("meta_overrides.products:cdist_backward", aten("_cdist_backward.default")),
+        Kernel("meta_overrides.products:inner", aten("inner.default")),
+        Kernel("meta_overrides.products:matmul", aten("matmul.default"), releases=Releases("2.9", "2.9")),
+        Kernel("meta_overrides.products:tensordot", aten("tensordot.default")),
+    ),
+    landmarks=("torch._decomp.decompositions:matmul",),
+)
