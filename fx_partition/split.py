@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
@@ -85,7 +86,22 @@ def split_graph(
 
     graph = write_stitching(boundaries, nodes[-1], final_modes, tuple_return)
     members: dict[str, Any] = {piece.submod_name: piece.graph for piece in pieces}
-    for node in (*graph.find_nodes(op="get_attr"), *graph.find_nodes(op="call_module")):
+    for node in graph.find_nodes(op="get_attr"):
+        value = attrgetter(node.target)(graph_module)
+        node.target = _apart_from_pieces(node.target, graph_module)
+        members[node.target] = value
+    for node in graph.find_nodes(op="call_module"):
         if node.target not in members:
             members[node.target] = attrgetter(node.target)(graph_module)
     return module_type(members, graph), pieces
+
+
+def _apart_from_pieces(target: str, graph_module: GraphModule) -> str:
+    """Callers find the pieces by their names, so an attribute with such a name is the one to give way."""
+    name, dot, rest = target.partition(".")
+    if not re.fullmatch(r"submod_\d+", name):
+        return target
+    name = f"own_{name}"
+    while hasattr(graph_module, name):
+        name += "_"
+    return f"{name}{dot}{rest}"

@@ -232,6 +232,23 @@ def test_a_graph_deeper_than_the_recursion_limit():
     torch.testing.assert_close(stitched(rows(2)), rows(2).abs().t())
 
 
+def test_attributes_named_like_pieces_keep_their_values():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("submod_1", torch.randn(4))
+            self.register_buffer("own_submod_1", torch.randn(4))
+            self.submod_0 = torch.nn.Linear(4, 4)
+
+        def forward(self, i):
+            return cut(i * self.submod_1) @ self.submod_0.weight + self.own_submod_1
+
+    model = Model()
+    stitched, pieces = split_graph(torch.export.export(model, (rows(5),)).module(), CUTS)
+    assert [getattr(stitched, piece.submod_name) for piece in pieces] == [piece.graph for piece in pieces]
+    torch.testing.assert_close(stitched(rows(5)), model(rows(5)))
+
+
 def test_describe(capsys):
     def function(i):
         x = torch.cat([i, i])
