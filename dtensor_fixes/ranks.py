@@ -16,7 +16,7 @@ def verify_ranks(group: ProcessGroup | None = None) -> None:
     """Raises `RuntimeError` on every rank of `group` if they differ in torch version or in the fixes in force.
 
     This is a collective: every rank of the group must call it. Some fixes change which collectives run, so a
-    mismatch would otherwise show as a hang.
+    mismatch would otherwise show as a hang. It uses no accelerator, so the ranks need not have chosen theirs yet.
     """
     import torch
     import torch.distributed as dist
@@ -30,31 +30,56 @@ def verify_ranks(group: ProcessGroup | None = None) -> None:
     # A pending fix counts: it lands before its target can run, and ranks need not import the same modules.
     in_force = [status.id for status in PATCHER.status() if status.state in (State.APPLIED, State.PENDING)]
     versions = f"{torch.__version__}/{source_digest()[:8]}"
-    reports = [text.split() for text in _all_gather_text(" ".join([versions, *in_force]), group)]
-    ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
-    differences = _describe_differences(dict(zip(ranks, reports)))
+    group, report = group or dist.group.WORLD, " ".join([versions, *in_force])
+    compare = _compare_on_cpu if torch.device("cpu") in group._device_types else _compare_in_store
+    differences = compare(report, group)
     if differences:
         raise RuntimeError(
-            f"the ranks of this job differ: {'; '.join(differences)}. Install the same packages and set the same "
+            f"the ranks of this job differ: {differences}. Install the same packages and set the same "
             "DTENSOR_FIXES_* variables on every rank; `dtensor-fixes status` gives each fix's state with the reason."
         )
 
 
-def _all_gather_text(text: str, group: ProcessGroup | None) -> list[str]:
+def _compare_in_store(report: str, group: ProcessGroup) -> str:
+    """The group's first rank compares. Every key is deleted by its one reader, so the next call finds none."""
+    import torch.distributed as dist
+
+    store = dist.PrefixStore("dtensor_fixes/verify_ranks", dist.distributed_c10d._get_process_group_store(group))
+
+    def take(key: str) -> str:
+        value = store.get(key)
+        store.delete_key(key)
+        return value.decode()
+
+    ranks, me = dist.get_process_group_ranks(group), dist.get_rank()
+    store.set(f"report/{me}", report)
+    if me != ranks[0]:
+        verdict = take(f"verdict/{me}")
+        store.set(f"receipt/{me}", "")
+        return verdict
+    verdict = _describe_differences({rank: take(f"report/{rank}").split() for rank in ranks})
+    for rank in ranks[1:]:
+        store.set(f"verdict/{rank}", verdict)
+    for rank in ranks[1:]:
+        take(f"receipt/{rank}")  # This rank may host the store, and is about to raise.
+    return verdict
+
+
+def _compare_on_cpu(report: str, group: ProcessGroup) -> str:
     """`all_gather_object` would need numpy, which torch does not depend on."""
     import torch
     import torch.distributed as dist
 
-    device = dist.distributed_c10d._get_object_coll_device(group)
-    length = torch.tensor([len(text)], device=device)
+    length = torch.tensor([len(report)], device="cpu")
     dist.all_reduce(length, dist.ReduceOp.MAX, group)
-    mine = torch.tensor(list(text.ljust(int(length)).encode("ascii")), dtype=torch.uint8, device=device)
+    mine = torch.tensor(list(report.ljust(int(length)).encode("ascii")), dtype=torch.uint8, device="cpu")
     gathered = [mine.clone() for _ in range(dist.get_world_size(group))]
     dist.all_gather(gathered, mine, group)
-    return [bytes(tensor.tolist()).decode("ascii") for tensor in gathered]
+    reports = [bytes(tensor.tolist()).decode("ascii").split() for tensor in gathered]
+    return _describe_differences(dict(zip(dist.get_process_group_ranks(group), reports)))
 
 
-def _describe_differences(reports: dict[int, list[str]]) -> list[str]:
+def _describe_differences(reports: dict[int, list[str]]) -> str:
     """Each report is a rank's "torch version/source digest" followed by the ids of its fixes."""
     differences = []
     for position, label in enumerate(["torch", "dtensor-fixes with source digest"]):
@@ -70,7 +95,7 @@ def _describe_differences(reports: dict[int, list[str]]) -> list[str]:
     for without, ids in missing_from.items():
         others = sorted(reports.keys() - set(without))
         differences.append(f"{', '.join(ids)} in force on {_name_ranks(others)} but not on {_name_ranks(without)}")
-    return differences
+    return "; ".join(differences)
 
 
 def _name_ranks(ranks: Sequence[int]) -> str:
