@@ -60,8 +60,15 @@ def vllm(session: nox.Session, version: str) -> None:
 @nox.session
 def torchtitan(session: nox.Session) -> None:
     """Training under torchtitan's own Trainer, stock and patched."""
-    install(session, f"torch=={NEWEST_TORCH}", "torchtitan==0.4.0", "tokenizers<0.23")
-    pytest(session, "tests/integration", "-k", "torchtitan")
+    install(session, f"torch=={NEWEST_TORCH}", "torchtitan==0.4.0", "torch_checkpointing==0.1.1", "tokenizers<0.23")
+    pytest(
+        session,
+        "tests/integration",
+        "tests/fixes/libraries",
+        "tests/test_reproducers.py",
+        "-k",
+        "torchtitan or resharding",
+    )
 
 
 @nox.session(reuse_venv=False)

@@ -6,10 +6,12 @@ Importing this package is all it takes. It does not import torch: each fix lands
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 
 from dtensor_fixes._process import CATALOG as _CATALOG
 from dtensor_fixes._process import PATCHER as _PATCHER
+from dtensor_fixes._process import start as _start
 from dtensor_fixes.auditing import audit
 from dtensor_fixes.offset_mode import OffsetMode
 from dtensor_fixes.patching.effects import effects
@@ -55,3 +57,26 @@ def disabled(*ids: str) -> Iterator[None]:
         yield
     finally:
         _PATCHER.resume(were_on)
+
+
+def _is_imported_for_the_vllm_plugin() -> bool:
+    """Whether Python is only passing through this package, on its way to the module that vLLM asked for."""
+    frame = sys._getframe().f_back
+    while frame is not None and frame.f_globals.get("__name__", "").startswith((__name__, "importlib", "_frozen")):
+        if frame.f_locals.get("name") == f"{__name__}.vllm_plugin":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _bind_submodules() -> None:
+    """After the plugin has run, this is the package's second import, and Python binds a submodule only on its first."""
+    for name, module in list(sys.modules.items()):
+        package, _, attribute = name.rpartition(".")
+        if package == __name__:
+            globals().setdefault(attribute, module)
+
+
+if not _is_imported_for_the_vllm_plugin():
+    _bind_submodules()
+    _start()

@@ -47,3 +47,10 @@ def fsdp_over_tp(weight, mesh):
     layer.weight.data.copy_(weight)
     parallelize_module(layer, mesh[mesh.mesh_dim_names[-1]], ColwiseParallel(), src_data_rank=None)
     return fully_shard(layer, mesh=mesh[mesh.mesh_dim_names[:-1]])
+
+
+def fused_under_fsdp(weight, mesh, fsdp_dim):
+    """A linear layer whose rows TP interleaves as those of a fused QKV weight, under FSDP."""
+    layer = torch.nn.Linear(weight.size(1), weight.size(0), bias=False)
+    layer.weight = torch.nn.Parameter(interleaved(weight, mesh["tp"], [strided(0, 3)]))
+    return fully_shard(layer, mesh=mesh["dp"], shard_placement_fn=lambda _: Shard(fsdp_dim))

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from dtensor_fixes.patching import log
@@ -30,12 +31,15 @@ _COMPILER_CONFIG = "torch.compiler.config"
 
 
 class Patcher:
-    def __init__(self, catalog: Catalog, settings: Settings) -> None:
-        self._catalog, self._settings = catalog, settings
+    def __init__(self, catalog: Catalog, on_import: Mapping[str, str] | None = None) -> None:
+        """`on_import` names, for a module, a "module:function" to call with it once it has run."""
+        self.has_started = False
+        self._catalog, self._settings = catalog, Settings()
         self._fixes = catalog.with_requirements(catalog)
-        self._switches = Switches(catalog, settings.reasons_for_disabling())
+        self._switches = Switches(catalog, {})
         self._modules = {module for fix in catalog for module in fix.modules}
-        self._hook = ImportHook({*self._modules, _COMPILER_CONFIG}, self._sync)
+        self._on_import = on_import or {}
+        self._hook = ImportHook({*self._modules, *self._on_import, _COMPILER_CONFIG}, self._sync)
         self._installer: Installer | None = None
         self._verdicts: dict[str, Verdict] = {}
         self._loaded: dict[str, list[Layer]] = {}
@@ -47,12 +51,29 @@ class Patcher:
         self._lock = threading.RLock()
         self._this_thread = threading.local()
 
-    def start(self) -> None:
+    def start(self, settings: Settings, withheld: Mapping[str, str] | None = None) -> None:
+        """`withheld` gives the reason for each fix that is to stay off until `release`."""
+        self.has_started, self._settings = True, settings
+        self._switches = Switches(self._catalog, settings.reasons_for_disabling(), withheld)
         if hasattr(os, "register_at_fork"):
             lock = self._lock  # Held across a fork, so that no child starts with half a patch or a stuck lock.
             os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
         self._hook.install()
+        if withheld:
+            # The program has not asked for the fixes, so what it has compiled stays.
+            self._hook.wait_for_other_threads()
+            self._sync()
+        else:
+            self._sync_now()
+
+    def release(self) -> None:
+        """Switches on the fixes that `start` withheld."""
+        with self._lock:
+            self._switches.release()
         self._sync_now()
+
+    def enabled_ids(self) -> list[str]:
+        return [fix.id for fix in self._enabled()]
 
     def apply(self, fixes: Iterable[Fix]) -> None:
         self.resume(self._catalog.with_requirements(fixes))
@@ -93,9 +114,10 @@ class Patcher:
     def _sync_now(self) -> None:
         self._hook.wait_for_other_threads()
         if self._sync():
-            from dtensor_fixes.patching.torch_state import drop_compiled_code
+            from dtensor_fixes.patching.torch_state import drop_compiled_code, warn_of_stale_plans
 
             drop_compiled_code()
+            warn_of_stale_plans()
 
     def _sync(self, may_raise: bool = True) -> bool:
         """Applies what is due and removes what is disabled. Returns whether anything changed."""
@@ -112,6 +134,7 @@ class Patcher:
                 if imported == self._imported():
                     break
             self._tag_compile_caches()
+            self._call_on_import()
             with self._lock:
                 reloaded = self._installer.reloaded_targets(imported) if self._installer else set()
                 changes = self._commit(reloaded)
@@ -131,6 +154,11 @@ class Patcher:
             from dtensor_fixes.patching.cache_tag import extend_cache_key_tag
 
             extend_cache_key_tag(sys.modules[_COMPILER_CONFIG], self._cache_key)
+
+    def _call_on_import(self) -> None:
+        for watched in filter(self._hook.has_run, self._on_import):
+            module, _, function = self._on_import[watched].partition(":")
+            getattr(importlib.import_module(module), function)(sys.modules[watched])
 
     def _imported(self) -> set[str]:
         return set(filter(self._hook.has_run, self._modules & sys.modules.keys()))

@@ -9,10 +9,17 @@ from dtensor_fixes.patching.record import Fix
 
 
 class Switches:
-    def __init__(self, catalog: Catalog, disabled: Mapping[str, str]) -> None:
+    def __init__(
+        self, catalog: Catalog, disabled: Mapping[str, str], withheld: Mapping[str, str] | None = None
+    ) -> None:
         self._fixes = catalog.with_requirements(catalog)
         self._switched_off = dict(disabled)
+        self._withheld = dict(withheld or {})
         # Why each disabled fix is disabled. It is replaced, never changed, so it can be read without a lock.
+        self.disabled = self._with_dependents()
+
+    def release(self) -> None:
+        self._withheld.clear()
         self.disabled = self._with_dependents()
 
     def switch_on(self, fixes: Iterable[Fix]) -> None:
@@ -28,7 +35,7 @@ class Switches:
         return were_on
 
     def _with_dependents(self) -> dict[str, str]:
-        disabled = dict(self._switched_off)
+        disabled = {**self._withheld, **self._switched_off}
         for fix in self._fixes:
             for required in disabled.keys() & fix.requires:
                 disabled.setdefault(fix.id, f"it requires {required}, which is disabled")

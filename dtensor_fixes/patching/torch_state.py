@@ -6,18 +6,22 @@ Everything is looked up in `sys.modules`: a part of torch that is not imported h
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from dtensor_fixes.patching import log
 from dtensor_fixes.patching.import_hook import is_importing
 
 _PROPAGATOR = "torch.distributed.tensor._api:DTensor._op_dispatcher.sharding_propagator"
 
+_CLEAR_NATIVE_PLANS = "torch._C:_clear_DTensor_sharding_propagator_cache"
+
 # No release has all of these.
 _CACHE_CLEARERS = (
-    "torch._C:_clear_DTensor_sharding_propagator_cache",
+    _CLEAR_NATIVE_PLANS,
     f"{_PROPAGATOR}._propagate_tensor_meta.cache_clear",
     f"{_PROPAGATOR}._propagate_tensor_meta_cached.cache_clear",
     "torch.distributed.tensor._redistribute:_gen_transform_infos.cache_clear",
@@ -42,6 +46,26 @@ def clear_caches() -> None:
 def copied_tables() -> list[dict[Any, Any]]:
     """The tables that torch fills from others on import, and which may so have taken an entry of ours."""
     return list(filter(None, [_lookup("torch._inductor.decomposition:decompositions")]))
+
+
+def warn_of_stale_plans() -> None:
+    """Torch's C++ cache of plans is per thread, so plans that have outlived `clear_caches` are another thread's."""
+    plan_type = _lookup("torch.distributed.tensor._op_schema:OutputSharding")
+    if plan_type is None or _lookup(_CLEAR_NATIVE_PLANS) is None or not _lookup("torch.distributed:is_initialized")():
+        return
+
+    def plans_remain() -> bool:
+        return plan_type in map(type, gc.get_objects())
+
+    if not plans_remain():
+        return
+    gc.collect()
+    if plans_remain():
+        log.warn_once_per_job(
+            "another thread has run DTensor ops, and keeps their sharding plans from before this change of fixes. On "
+            "an accelerator, autograd runs backward on such a thread. Choose the fixes before any DTensor op runs, or "
+            "call torch._C._clear_DTensor_sharding_propagator_cache() on that thread (for autograd's, in a hook)."
+        )
 
 
 def drop_compiled_code() -> None:

@@ -113,13 +113,12 @@ WORKER = """
 from vllm.plugins import load_general_plugins
 load_general_plugins()
 import vllm.compilation.backends, vllm.envs, sys
-states = {fix.id: fix.state for fix in sys.modules["dtensor_fixes"].status()}
-print(states["vllm-split-graph"], "graph_splitter" in vllm.envs.compile_factors())
+states = {fix.id: fix.state for fix in sys.modules["dtensor_fixes._process"].PATCHER.status()}
+print(states["vllm-split-graph"], "graph_splitter" in vllm.envs.compile_factors(), states["mixed-partials"])
 """
 
 
-@pytest.mark.parametrize(("disable", "expected"), [("", "applied True"), ("vllm-split-graph", "disabled False")])
-def test_the_plugin_reaches_a_process_that_never_imports_the_package(disable, expected, tmp_path):
+def run_with_plugin(tmp_path, **variables):
     entry_point = "dtensor_fixes = dtensor_fixes.vllm_plugin:register"
     assert entry_point in (REPOSITORY / "setup.py").read_text()
     # Stands for the installed distribution, so that the test also runs from a plain checkout.
@@ -127,6 +126,16 @@ def test_the_plugin_reaches_a_process_that_never_imports_the_package(disable, ex
     metadata.mkdir()
     (metadata / "METADATA").write_text("Name: dtensor-fixes\nVersion: 0\n")
     (metadata / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{entry_point}\n")
-    env = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{REPOSITORY}", "DTENSOR_FIXES_DISABLE": disable}
-    result = subprocess.run([sys.executable, "-c", WORKER], env=env, capture_output=True, text=True)
-    assert result.stdout.splitlines()[-1:] == [expected], result.stderr
+    env = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{REPOSITORY}", **variables}
+    return subprocess.run([sys.executable, "-c", WORKER], env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(("disable", "expected"), [("", "applied True"), ("vllm-split-graph", "disabled False")])
+def test_the_plugin_brings_the_splitter_and_no_dtensor_fix_to_a_host(disable, expected, tmp_path):
+    result = run_with_plugin(tmp_path, DTENSOR_FIXES_DISABLE=disable)
+    assert result.stdout.splitlines()[-1:] == [f"{expected} disabled"], result.stderr
+
+
+def test_strict_stops_vllm(tmp_path):
+    result = run_with_plugin(tmp_path, DTENSOR_FIXES_DISABLE="misspelt", DTENSOR_FIXES_STRICT="1")
+    assert result.returncode == 1 and "no fix named 'misspelt'" in result.stderr.splitlines()[-1], result.stderr

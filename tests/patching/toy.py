@@ -76,8 +76,8 @@ catalog = Catalog("toy_fixes")
 
 def start(**settings):
     global patcher
-    patcher = Patcher(catalog, Settings(**settings))
-    patcher.start()
+    patcher = Patcher(catalog)
+    patcher.start(Settings(**settings))
 
 def states():
     return [status.state for status in patcher.status()]

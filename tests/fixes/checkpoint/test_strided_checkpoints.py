@@ -6,13 +6,13 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.metadata import MetadataIndex
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
-from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
 import dtensor_fixes
+from dtensor_fixes.fixes.checkpoint.strided_checkpoints import patch
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh, refusal, shared_folder
 from tests.releases import needs_torch
-from tests.strided_oracle import interleaved, left_to_right, numbered, strided
+from tests.strided_oracle import fused_under_fsdp, interleaved, left_to_right, numbered, strided
 
 pytestmark = needs_torch("2.10", "a _StridedShard must be followed by a Shard")
 
@@ -107,21 +107,42 @@ def test_safetensors_would_drop_chunks_and_is_refused():
         dcp.save({"w": weight}, storage_writer=writer, no_dist=True)
 
 
-def fused_under_fsdp(full, mesh, fsdp_dim):
-    layer = torch.nn.Linear(full.size(1), full.size(0), bias=False)
-    layer.weight = torch.nn.Parameter(interleaved(full, mesh["tp"], [strided(0, 3)]))
-    return fully_shard(layer, mesh=mesh["dp"], shard_placement_fn=lambda _: Shard(fsdp_dim)).state_dict()
-
-
 @isolated(gloo=4)
 def test_fsdp_over_a_fused_weight_must_cut_another_dimension():
     mesh, full = make_mesh(2, 2, names=("dp", "tp")), numbered(12, 4)
     with pytest.warns(UserWarning, match="shard_placement_fn"):
-        state = fused_under_fsdp(full, mesh, fsdp_dim=0)
+        state = fused_under_fsdp(full, mesh, fsdp_dim=0).state_dict()
     with pytest.raises(dcp.CheckpointException, match="shard_placement_fn"):
         dcp.save(state, checkpoint_id=shared_folder() / "refused")
 
     loaded = torch.zeros_like(full)
-    dcp.save(fused_under_fsdp(full, mesh, fsdp_dim=1), checkpoint_id=shared_folder() / "columns")
+    dcp.save(fused_under_fsdp(full, mesh, fsdp_dim=1).state_dict(), checkpoint_id=shared_folder() / "columns")
     dcp.load({"weight": loaded}, checkpoint_id=shared_folder() / "columns")
     assert_same(loaded, full)
+
+
+@isolated(fake=4)
+def test_a_weight_that_was_sharded_before_the_fixes_is_refused_too():
+    mesh = make_mesh(2, 2, names=("dp", "tp"))
+    with dtensor_fixes.disabled():
+        layer = fused_under_fsdp(numbered(12, 4), mesh, fsdp_dim=0)
+    with pytest.raises(dcp.CheckpointException, match="shard_placement_fn"):
+        dcp.save(layer.state_dict(), checkpoint_id=shared_folder(), no_dist=True)
+
+    as_described = interleaved(numbered(24, 4), mesh, layer.weight.placements)
+    dcp.save({"w": numbered(24, 4)}, checkpoint_id=shared_folder(), no_dist=True)
+    loaded = torch.zeros_like(as_described)
+    dcp.load({"w": loaded}, checkpoint_id=shared_folder(), no_dist=True)
+    assert_same(loaded.to_local(), as_described.to_local())
+
+
+@isolated(fake=2, rank=1)
+def test_wrapping_code_that_is_already_right_changes_nothing():
+    weight = interleaved(numbered(12, 2), make_mesh(2), [strided(0, 3)])
+    items = weight.__create_write_items__("w", weight)
+    assert len(items) == 3
+    assert patch.one_write_item_per_box(DTensor.__create_write_items__)(weight, "w", weight) == items
+    assert patch.one_chunk_per_box(DTensor.__create_chunk_list__)(weight) == weight.__create_chunk_list__()
+    for item in items:
+        twice = patch.narrowed_to_box(DTensor.__get_tensor_shard__)(weight, item.index)
+        assert_same(twice, numbered(12, 2).narrow(0, item.index.offset[0], 2))

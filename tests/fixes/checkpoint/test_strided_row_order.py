@@ -7,11 +7,12 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, zeros
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, _utils, distribute_tensor, zeros
 from torch.distributed.tensor._utils import _compute_local_shape_and_global_offset as shape_and_offset
 
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh, refusal, shared_folder
+from dtensor_fixes.sharding.strided_boxes import box_view
 from tests.programs import REPOSITORY
 from tests.releases import needs_torch
 from tests.strided_oracle import cut_by_chunk, fsdp_over_tp, left_to_right, numbered, strided
@@ -23,6 +24,20 @@ def test_offsets_follow_tp_then_fsdp(rows):
         held = cut_by_chunk(cut_by_chunk(torch.arange(rows), 2, tp), 4, dp)
         got = shape_and_offset((rows, 3), (2, 4, 2), [1, dp, tp], [Replicate(), strided(0, 2), Shard(0)])
         assert got == ((len(held), 3), (int(held[0]) if len(held) else rows, 0))
+
+
+@needs_torch("2.16", "there is no compute_local_shape_and_chunks")
+@pytest.mark.parametrize("rows", [1, 7, 12, 13, 50257])
+def test_chunks_follow_tp_then_fsdp_and_keep_their_number(rows):
+    full, placements = numbered(rows, 7), [strided(0, 2), strided(1, 3), Shard(0)]
+    for dp, cp, tp in itertools.product(range(3), range(2), range(2)):
+        held = cut_by_chunk(cut_by_chunk(cut_by_chunk(full, 2, tp), 3, dp), 2, cp, factor=3, dim=1)
+        shape, *chunks = _utils._compute_local_shape_and_chunks(full.shape, (3, 2, 2), [dp, cp, tp], placements)
+        assert [len(field) for field in chunks] == [6, 6, 6]
+        local = torch.zeros(shape)
+        for global_offsets, local_offsets, sizes in zip(*chunks):
+            box_view(local, local_offsets, sizes).add_(box_view(full, global_offsets, sizes))
+        assert_same(local, held)
 
 
 def assert_agrees_with_fully_shard(mesh, rows):

@@ -1,6 +1,9 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
 
 _FSDP_PARAM = "torch.distributed.fsdp._fully_shard._fsdp_param:FSDPParam"
+_DTENSOR = "torch.distributed.tensor._api:DTensor"
+# What takes the refusal along to a process that writes asynchronously.
+_REQUEST = "torch.distributed.checkpoint._async_process_executor:_AsyncCheckpointRequest"
 
 FIX = Fix(
     id="fsdp-over-interleaved",
@@ -20,8 +23,12 @@ FIX = Fix(
             by="noting_misdescribed_layouts",
             reads=attributes(_FSDP_PARAM, "fsdp_placement mesh_info sharded_param"),
         ),
-        Decorate("torch.distributed.tensor._api:DTensor.__create_write_items__", by="refusing_misdescribed_layouts"),
-        Decorate("torch.distributed.tensor._api:DTensor.__create_chunk_list__", by="refusing_misdescribed_layouts"),
+        Decorate(
+            f"{_DTENSOR}.__create_write_items__",
+            by="refusing_misdescribed_layouts",
+            reads=attributes(_REQUEST, "staged_state_dict"),
+        ),
+        Decorate(f"{_DTENSOR}.__create_chunk_list__", by="refusing_misdescribed_layouts"),
     ),
     # Were these to describe the layout, its checkpoints would be refused for nothing.
     witnesses=(f"{_FSDP_PARAM}._init_sharding_spec_tp", f"{_FSDP_PARAM}._init_sharding_spec_spmd"),

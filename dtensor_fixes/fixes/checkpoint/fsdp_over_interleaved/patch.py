@@ -3,13 +3,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.distributed.tensor import DTensor
 
-from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts
-
-# Kept by value, because detaching a parameter or making its optimizer state preserves nothing but the layout.
-_misdescribed_layouts: set[tuple[Any, ...]] = set()
+from dtensor_fixes.sharding.misdescribed import is_misdescribed, note_existing_parameters, note_parameter
 
 _MISDESCRIBED = (
     "fully_shard has cut an interleaved dimension of a weight of shape {shape} again, and the placements {placements} "
@@ -19,12 +15,12 @@ _MISDESCRIBED = (
 
 
 def noting_misdescribed_layouts(original: Callable[..., None]) -> Callable[..., None]:
+    note_existing_parameters.cache_clear()  # `original` may have run unwatched until now.
+
     @functools.wraps(original)
-    def _init_sharded_param(self: Any, param: torch.Tensor, *args: Any, **kwargs: Any) -> None:
-        original(self, param, *args, **kwargs)
-        is_cut_again = isinstance(param, DTensor) and getattr(self.mesh_info, "shard_mesh_size", 1) > 1
-        if is_cut_again and _interleaves(param, self.fsdp_placement.dim):
-            _misdescribed_layouts.add(_layout_of(self.sharded_param))
+    def _init_sharded_param(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if note_parameter(self):
             warnings.warn(_describe_misdescribed(self.sharded_param), stacklevel=2)
 
     return _init_sharded_param
@@ -33,21 +29,11 @@ def noting_misdescribed_layouts(original: Callable[..., None]) -> Callable[..., 
 def refusing_misdescribed_layouts(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def describe_chunks(self: DTensor, *args: Any, **kwargs: Any) -> Any:
-        if _misdescribed_layouts and _layout_of(self) in _misdescribed_layouts:
+        if is_misdescribed(self):
             raise NotImplementedError(_describe_misdescribed(self))
         return original(self, *args, **kwargs)
 
     return describe_chunks
-
-
-def _interleaves(tensor: Any, dim: int) -> bool:
-    mesh_shape = tensor.device_mesh.shape
-    cuts = mesh_cuts(tensor.placements, mesh_shape, tensor.ndim).get(dim, [])
-    return has_strided_shard([cut.placement for cut in cuts if mesh_shape[cut.mesh_dim] > 1])
-
-
-def _layout_of(tensor: DTensor) -> tuple[Any, ...]:
-    return tensor.shape, tuple(tensor.device_mesh.shape), tensor.placements
 
 
 def _describe_misdescribed(tensor: DTensor) -> str:

@@ -1,5 +1,5 @@
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,15 +13,16 @@ def copying_every_box(original: Callable[..., None]) -> Callable[..., None]:
     def _distribute_tensors(local_state_dict: dict[str, Any], keys: list[str], *args: Any, **kwargs: Any) -> None:
         for key in keys:
             # An entry that waits for its shard is a pair; the original skips it once it is a tensor again.
-            entry = local_state_dict.get(key)
-            if isinstance(entry, tuple) and (boxes := interleaved_boxes(entry[0])):
-                local_state_dict[key] = _filled_from(entry[0], entry[1], boxes)
+            entry: Any = local_state_dict.get(key)
+            is_waiting = isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], DTensor)
+            if is_waiting and (boxes := interleaved_boxes(entry[0])):
+                local_state_dict[key] = _filled_from(entry[0], entry[1], boxes.values())
         original(local_state_dict, keys, *args, **kwargs)
 
     return _distribute_tensors
 
 
-def _filled_from(target: DTensor, full: torch.Tensor, boxes: list[ShardBox]) -> DTensor:
+def _filled_from(target: DTensor, full: torch.Tensor, boxes: Iterable[ShardBox]) -> DTensor:
     if full.shape != target.shape:
         raise ValueError(f"Cannot load a tensor of shape {tuple(full.shape)} into one of shape {tuple(target.shape)}.")
     if target.is_meta:

@@ -1,5 +1,8 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
 
+_CHECKPOINT = "torch.distributed.checkpoint"
+_MANY_CHUNKS = f"{__name__}.many_chunks"
+
 FIX = Fix(
     id="strided-checkpoints",
     symptom=(
@@ -10,8 +13,9 @@ FIX = Fix(
         "element. A _StridedShard that no Shard follows holds several separate runs of rows."
     ),
     change=(
-        "The local tensor is described as one chunk per contiguous box, which the format already allows. A "
-        "safetensors file has room for one chunk per name, so writing several into one is refused."
+        "The local tensor is described as one chunk per contiguous box, which the format already allows. "
+        "Checking, matching and reading chunks takes time in proportion to their number. A safetensors file has room "
+        "for one chunk per name, so writing several into one is refused."
     ),
     affected=Releases("2.10"),
     reports=("huggingface/transformers#48802",),
@@ -20,10 +24,18 @@ FIX = Fix(
         Decorate("torch.distributed.tensor._api:DTensor.__create_chunk_list__", by="one_chunk_per_box"),
         Decorate("torch.distributed.tensor._api:DTensor.__get_tensor_shard__", by="narrowed_to_box"),
         Decorate(
-            "torch.distributed.checkpoint.filesystem:_FileSystemWriter._write_data",
+            f"{_CHECKPOINT}.filesystem:_FileSystemWriter._write_data",
             by="refusing_lost_safetensors_chunks",
-            reads=attributes("torch.distributed.checkpoint.filesystem:_FileSystemWriter", "serialization_format"),
+            reads=attributes(f"{_CHECKPOINT}.filesystem:_FileSystemWriter", "serialization_format"),
         ),
+        Decorate(
+            f"{_CHECKPOINT}.default_planner:_validate_global_plan", by=f"{_MANY_CHUNKS}:validating_few_chunks_at_once"
+        ),
+        Decorate(
+            f"{_CHECKPOINT}.planner_helpers:create_read_items_for_chunk_list",
+            by=f"{_MANY_CHUNKS}:matching_slab_by_slab",
+        ),
+        Decorate(f"{_CHECKPOINT}.filesystem:FileSystemReader.read_data", by=f"{_MANY_CHUNKS}:reading_each_chunk_once"),
     ),
     witnesses=("torch.distributed.tensor.placement_types:_StridedShard._split_tensor",),
     requires=("fsdp-over-interleaved",),

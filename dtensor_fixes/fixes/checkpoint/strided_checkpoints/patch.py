@@ -1,3 +1,5 @@
+"""Each wrapper leaves a description alone that already has several chunks, as one from a mended torch would."""
+
 import dataclasses
 import functools
 import queue
@@ -18,9 +20,8 @@ def one_write_item_per_box(original: Callable[..., list[WriteItem]]) -> Callable
     @functools.wraps(original)
     def __create_write_items__(self: DTensor, fqn: str, object: Any) -> list[WriteItem]:
         items = original(self, fqn, object)
-        if boxes := _checkpoint_boxes(self):
-            (whole,) = items
-            return [_write_item_for_box(whole, box) for box in boxes]
+        if len(items) == 1 and (boxes := _checkpoint_boxes(self)):
+            return [_write_item_for_box(items[0], box) for box in boxes.values()]
         return items
 
     return __create_write_items__
@@ -29,8 +30,10 @@ def one_write_item_per_box(original: Callable[..., list[WriteItem]]) -> Callable
 def one_chunk_per_box(original: Callable[..., list[ChunkStorageMetadata]]) -> Callable[..., list[ChunkStorageMetadata]]:
     @functools.wraps(original)
     def __create_chunk_list__(self: DTensor) -> list[ChunkStorageMetadata]:
-        whole = original(self)  # also refuses Partial placements
-        return [ChunkStorageMetadata(box.global_offsets, box.sizes) for box in _checkpoint_boxes(self)] or whole
+        chunks = original(self)  # also refuses Partial placements
+        if len(chunks) == 1 and (boxes := _checkpoint_boxes(self)):
+            return [ChunkStorageMetadata(box.global_offsets, box.sizes) for box in boxes.values()]
+        return chunks
 
     return __create_chunk_list__
 
@@ -39,12 +42,12 @@ def narrowed_to_box(original: Callable[..., torch.Tensor]) -> Callable[..., torc
     @functools.wraps(original)
     def __get_tensor_shard__(self: DTensor, index: MetadataIndex) -> torch.Tensor:
         local = original(self, index)
-        if index.offset is None or not (boxes := _checkpoint_boxes(self)):
+        is_whole = local.shape == self._local_tensor.shape
+        if index.offset is None or not is_whole or not (boxes := _checkpoint_boxes(self)):
             return local
-        for box in boxes:
-            if box.global_offsets == index.offset:
-                return box_view(local, box.local_offsets, box.sizes)
-        raise ValueError(f"This rank holds no chunk of '{index.fqn}' that starts at {tuple(index.offset)}.")
+        if (box := boxes.get(index.offset)) is None:
+            raise ValueError(f"This rank holds no chunk of '{index.fqn}' that starts at {tuple(index.offset)}.")
+        return box_view(local, box.local_offsets, box.sizes)
 
     return __get_tensor_shard__
 
@@ -67,9 +70,9 @@ def refusing_lost_safetensors_chunks(original: Callable[..., Any]) -> Callable[.
     return _write_data
 
 
-def _checkpoint_boxes(tensor: DTensor) -> list[ShardBox]:
+def _checkpoint_boxes(tensor: DTensor) -> dict[torch.Size, ShardBox]:
     # A local tensor with checkpoint hooks of its own, such as LocalShardsWrapper, describes its chunks itself.
-    return [] if hasattr(tensor._local_tensor, "__create_chunk_list__") else interleaved_boxes(tensor)
+    return {} if hasattr(tensor._local_tensor, "__create_chunk_list__") else interleaved_boxes(tensor)
 
 
 def _write_item_for_box(whole: WriteItem, box: ShardBox) -> WriteItem:

@@ -36,5 +36,6 @@ FIX = Fix(
         "vllm.compilation.codegen:generate_execution_code_with_name",
         "vllm.compilation.partition_rules:should_split",
         "vllm.compilation.caching:aot_compile_hash_factors",
+        "vllm.compilation.caching:compute_env_and_config_hashes",
     ),
 )

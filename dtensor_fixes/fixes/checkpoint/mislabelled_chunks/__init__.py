@@ -1,0 +1,27 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+
+_READER = "torch.distributed.checkpoint.filesystem:FileSystemReader"
+
+FIX = Fix(
+    id="mislabelled-chunks",
+    symptom="A checkpoint that stock torch saved from an uneven FSDP + TP parameter does not load",
+    errors=("exceeds dimension size",),
+    cause=(
+        "From 2.10, saving labels each rank's rows with the offset and size that cutting from left to right would "
+        "give. For some sizes those labels cover the tensor, so the save succeeds, but the last chunks hold other "
+        "rows than they say."
+    ),
+    change=(
+        "Where the labels have that pattern and the last chunk's data contradicts its label, the chunks are labelled "
+        "again from their data. If the save dropped rows, loading that tensor raises an error that says so."
+    ),
+    affected=Releases("2.9"),
+    patches=(
+        Decorate(
+            f"{_READER}.read_metadata",
+            by="relabelling_chunks",
+            reads=attributes(_READER, "fs path transforms _slice_file"),
+        ),
+        Decorate(f"{_READER}.prepare_local_plan", by="refusing_incomplete_tensors"),
+    ),
+)

@@ -1,0 +1,15 @@
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def with_cache_key_tag(original: Callable[..., str]) -> Callable[..., str]:
+    @functools.wraps(original)
+    def source_id_from_fn(fn: Callable[..., Any]) -> str:
+        source_id, tag = original(fn), torch.compiler.config.cache_key_tag
+        return hashlib.sha256(f"{source_id}:{tag}".encode()).hexdigest() if tag else source_id
+
+    return source_id_from_fn

@@ -1,0 +1,24 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+_RESHARDER = "torch_checkpointing.default_resharder"
+
+FIX = Fix(
+    id="interleaved-resharding",
+    library="torch-checkpointing",
+    symptom="torch_checkpointing puts the wrong rows into, or takes them from, an interleaved shard when it reshards",
+    cause=(
+        "DefaultResharder takes each rank's shard for one box that starts at its first element, and so does the "
+        "export to Hugging Face files. A _StridedShard that no Shard follows holds several separate runs of rows."
+    ),
+    change=(
+        "Loads are planned box by box. The export is refused, and so is changing a layout that fully_shard may have "
+        "made by cutting an interleaved dimension again, since its placements do not say which rows a rank holds."
+    ),
+    affected=Releases("0.1"),
+    patches=(
+        Decorate(f"{_RESHARDER}:DefaultResharder._generate_load_plans", by="planning_box_by_box"),
+        Decorate(f"{_RESHARDER}:compute_local_shard_info", by="refusing_several_boxes"),
+    ),
+    # What carries the plans out, and what reads the placements.
+    witnesses=(f"{_RESHARDER}:DefaultResharder._execute_load_plans", f"{_RESHARDER}:_to_dtensor_placements"),
+)

@@ -1,0 +1,75 @@
+"""The layouts whose placements do not say which rows a rank holds.
+
+`fully_shard` chunks the rows that TP left on the rank. If TP interleaved them, the placements that it writes stand for
+other rows, and nothing in the tensor tells it from one that really is laid out as they say.
+"""
+
+import functools
+import gc
+import math
+from typing import Any
+
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.placement_types import Placement
+
+from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, split_factor_of
+
+# By value, because detaching a parameter or making its optimizer state preserves nothing but the layout.
+Layout = tuple[tuple[int, ...], tuple[int, ...], tuple[Placement, ...]]
+
+_noted_layouts: set[Layout] = set()
+
+
+def misdescribed_layouts() -> set[Layout]:
+    """Those that `fully_shard` is known to have made. The set is this process's one record, and may be added to."""
+    return _noted_layouts
+
+
+def is_misdescribed(tensor: DTensor) -> bool:
+    if not has_strided_shard(tensor.placements) or not may_be_misdescribed(layout_of(tensor)):
+        return False
+    note_existing_parameters()
+    return layout_of(tensor) in _noted_layouts
+
+
+def layout_of(tensor: DTensor) -> Layout:
+    return tuple(tensor.shape), tuple(tensor.device_mesh.shape), tensor.placements
+
+
+def may_be_misdescribed(layout: Layout) -> bool:
+    """Whether a cut that `fully_shard` could have written precedes one that interleaves.
+
+    Its split factor is the number of shards that the later cuts make, or 1 in releases that do not count those.
+    """
+    shape, mesh_shape, placements = layout
+    if not has_strided_shard(placements):
+        return False
+    for cuts in mesh_cuts(placements, mesh_shape, len(shape)).values():
+        cuts = [cut for cut in cuts if mesh_shape[cut.mesh_dim] > 1]
+        for position, cut in enumerate(cuts):
+            later = cuts[position + 1 :]
+            factors_of_fsdp = (1, math.prod(mesh_shape[each.mesh_dim] for each in later))
+            is_before_interleaving = has_strided_shard([each.placement for each in later])
+            if is_before_interleaving and split_factor_of(cut.placement) in factors_of_fsdp:
+                return True
+    return False
+
+
+@functools.cache
+def note_existing_parameters() -> None:
+    """Finds what `fully_shard` made while no fix was watching. It walks the heap, so only once until it is cleared."""
+    for each in gc.get_objects():
+        if type(each).__name__ == "FSDPParam":
+            note_parameter(each)
+
+
+def note_parameter(fsdp_param: Any) -> bool:
+    """Records the layout of an `FSDPParam` if it is misdescribed, and returns whether it is."""
+    tensor = getattr(fsdp_param, "sharded_param", None)
+    if not isinstance(tensor, DTensor) or getattr(fsdp_param.mesh_info, "shard_mesh_size", 1) == 1:
+        return False
+    on_its_dim = [each for each in tensor.placements if getattr(each, "dim", None) == fsdp_param.fsdp_placement.dim]
+    if not has_strided_shard(on_its_dim[1:]) or not may_be_misdescribed(layout_of(tensor)):
+        return False
+    _noted_layouts.add(layout_of(tensor))
+    return True
