@@ -104,7 +104,7 @@ def cut_order(chunks: Sequence[int], factors: Sequence[Integer]) -> list[int] | 
     order: list[int] = []
     for position in reversed(range(len(chunks))):
         shards, earlier = 1, 0
-        while not _is_known(shards == factors[position]):
+        while not is_known(shards == factors[position]):
             if earlier == len(order):
                 return None
             shards *= chunks[order[earlier]]
@@ -115,7 +115,7 @@ def cut_order(chunks: Sequence[int], factors: Sequence[Integer]) -> list[int] | 
 
 def divides(parts: Integer, size: Integer) -> bool:
     """Whether `size` is a multiple of `parts`. Guards on a backed size; False where the answer depends on data."""
-    return _is_known(size % parts == 0)
+    return is_known(size % parts == 0)
 
 
 def split_into_groups(size: Integer, factor: Integer) -> Groups:
@@ -184,7 +184,7 @@ def _take_positions(runs: list[Run], positions: list[Run]) -> list[Run]:
 
 def _if_positive(count: Integer, positive: Integer, zero: Integer) -> Integer:
     """Choose by a count that is not negative, in arithmetic where a branch would depend on data."""
-    if _is_known(count > 0):
+    if is_known(count > 0):
         return positive
     return zero + (positive - zero) * _smaller(count, 1)
 
@@ -201,7 +201,8 @@ def depends_on_data(size: Integer) -> bool:
     return has_free_unbacked_symbols(size)
 
 
-def _is_known(condition: Any) -> bool:
+def is_known(condition: Any) -> bool:
+    """Whether `condition` holds. Guards on a backed size; False where the answer depends on data."""
     if isinstance(condition, bool):
         return condition
     from torch.fx.experimental.symbolic_shapes import guard_or_false
@@ -211,9 +212,9 @@ def _is_known(condition: Any) -> bool:
 
 def _smaller(a: Integer, b: Integer) -> Integer:
     # A guard where one is possible: before 2.13, tracing cannot rebuild a size that contains Min or Max.
-    if _is_known(a <= b):
+    if is_known(a <= b):
         return a
-    if _is_known(b < a):
+    if is_known(b < a):
         return b
     from torch import sym_min
 
@@ -221,9 +222,9 @@ def _smaller(a: Integer, b: Integer) -> Integer:
 
 
 def _larger(a: Integer, b: Integer) -> Integer:
-    if _is_known(a >= b):
+    if is_known(a >= b):
         return a
-    if _is_known(b > a):
+    if is_known(b > a):
         return b
     from torch import sym_max
 

@@ -4,9 +4,15 @@ from dtensor_fixes.patching.record import Extend, Register, Releases, aten, attr
 
 PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"
 PROPAGATE = f"{PROPAGATOR}.propagate_op_sharding_non_cached"
+HANDLER_TABLES = "dtensor_fixes.sharding.rerouting:handler_tables"
 
 # Some of these reach the propagator only in inference mode.
 RESHAPING_OPS = aten("flatten ravel reshape reshape_as unflatten _unsafe_view view view_as view_copy")
+
+DISPATCHER = "torch.distributed.tensor._dispatch:OpDispatcher"
+# From 2.10 dispatch is in C++, which calls back into Python for its slow paths and for ops that write.
+PYTHON_DISPATCH = Releases("2.9", "2.9")
+NATIVE_DISPATCH = Releases("2.10")
 
 _SCHEMA = "torch.distributed.tensor._op_schema"
 _PLAN_ATTRIBUTES = (
@@ -52,6 +58,61 @@ class Rule(_Stage):
     """`by(plan, mesh_dim)` says whether the plan is unsound. The inputs are then replicated over that dimension."""
 
 
+class Planner(_Stage):
+    """`by(propagate, schema)` returns the sharding, by calling `propagate` for this schema or for others."""
+
+
+class Reroute(Extend):
+    """`by(op, args, kwargs)` computes the result from other DTensor ops, or returns `NotImplemented`.
+
+    It is asked only while the call has no cached plan. Records get one for each way of dispatch from `everywhere`.
+    """
+
+    hook = "dtensor_fixes.sharding.rerouting:rerouting_with"
+    observer = "dtensor_fixes.sharding.effects:observe_reroute"
+
+    @classmethod
+    def everywhere(cls, by: str, ops: tuple[str, ...] = (), last: str | None = None) -> tuple["Reroute", ...]:
+        reads = attributes(DISPATCHER, "_custom_op_handlers")
+        patches = (
+            cls(f"{DISPATCHER}.dispatch", by, PYTHON_DISPATCH, reads=reads),
+            cls(
+                f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path",
+                by,
+                NATIVE_DISPATCH._replace(last=last),
+                reads=reads,
+            ),
+        )
+        for patch in patches:
+            patch.ops = ops
+        return patches
+
+
+class Fallback(Reroute):
+    """`by(op, args, kwargs, error)` is asked likewise, once torch has failed to plan the call."""
+
+
+class Handler(Register):
+    """`by(op, args, kwargs)` takes over every call of the op."""
+
+    entries = "dtensor_fixes.sharding.rerouting:handler_entries"
+    filled_by = "torch.distributed.tensor"
+
+    def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
+        super().__init__(f"{DISPATCHER}.__init__", by, releases, reads=attributes(DISPATCHER, "_custom_op_handlers"))
+        self.ops = ops
+
+
+class Attribute(Register):
+    """`by()` returns the name and the value of an attribute that `DTensor` has only inherited so far."""
+
+    entries = "dtensor_fixes.sharding.attributes:attribute_entries"
+    filled_by = "torch.distributed.tensor"
+
+    def __init__(self, by: str, releases: Releases | None = None) -> None:
+        super().__init__("torch.distributed.tensor._api:DTensor.to_local", by, releases)
+
+
 class Strategy(Register):
     """`by(arguments)` yields the `Option`s for one mesh dimension. It takes the place of torch's own strategy."""
 
@@ -63,6 +124,12 @@ class Strategy(Register):
         tables = attributes(PROPAGATOR, "op_strategy_funcs op_to_schema_info")
         super().__init__(f"{PROPAGATOR}.register_op_strategy", by, releases, reads=(*tables, *_PLAN_ATTRIBUTES))
         self.ops = ops
+
+
+class MissingStrategy(Strategy):
+    """Likewise, but only for those of `ops` that the installed release has no strategy for."""
+
+    entries = "dtensor_fixes.sharding.strategies:missing_strategy_entries"
 
 
 class CacheKey(Register):

@@ -1,12 +1,15 @@
 """Reads the `OutputSharding` that propagation made for an op, and builds the schemas and specs for another."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch._prims_common import make_contiguous_strides_for
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
-from torch.distributed.tensor.placement_types import Placement, _StridedShard
+from torch.distributed.tensor.placement_types import Placement, Replicate, _StridedShard
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 
@@ -65,6 +68,39 @@ def with_placements(spec: DTensorSpec, placements: Sequence[Placement]) -> DTens
 def local_schema(schema: OpSchema, sharding: OutputSharding) -> OpSchema:
     """The schema with the inputs as the local op gets them."""
     return sharding.redistribute_schema if sharding.needs_redistribute else schema
+
+
+def with_local_arguments(schema: OpSchema, sharding: OutputSharding, **values: Any) -> OutputSharding:
+    """`sharding`, with other values for the named positional arguments in the call on local tensors."""
+    planned = local_schema(schema, sharding)
+    names = [argument.name for argument in schema.op._schema.arguments]
+    args = tuple(values.get(name, value) for name, value in zip(names, planned.args_schema))
+    changes = {"needs_redistribute": True, "use_val_from_redistribute_schema": True}
+    return dataclasses.replace(sharding, redistribute_schema=with_args(planned, args), **changes)
+
+
+def starting_from(planned: OpSchema, sharding: OutputSharding) -> OutputSharding:
+    """`sharding`, which was made for the inputs of `planned`, as a plan for inputs in any placements."""
+    return dataclasses.replace(sharding, redistribute_schema=local_schema(planned, sharding), needs_redistribute=True)
+
+
+def contiguous_spec(
+    mesh: DeviceMesh, placements: Sequence[Placement], shape: Sequence[Any], dtype: torch.dtype
+) -> DTensorSpec:
+    meta = TensorMeta(torch.Size(shape), make_contiguous_strides_for(tuple(shape)), dtype)
+    return DTensorSpec(mesh, tuple(placements), meta)
+
+
+def replicated_spec_of(tensor: torch.Tensor, mesh: DeviceMesh) -> DTensorSpec:
+    return DTensorSpec(mesh, (Replicate(),) * mesh.ndim, TensorMeta(tensor.shape, tensor.stride(), tensor.dtype))
+
+
+def replicated(spec: DTensorSpec) -> DTensorSpec:
+    return with_placements(spec, [Replicate()] * len(spec.placements))
+
+
+def reduced(spec: DTensorSpec) -> DTensorSpec:
+    return with_placements(spec, [Replicate() if each.is_partial() else each for each in spec.placements])
 
 
 def plans_of(schema: OpSchema, sharding: OutputSharding) -> Iterator[Plan]:

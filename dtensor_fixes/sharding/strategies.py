@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.tensor._api import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, RuntimeSchemaInfo, TupleStrategy
 from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 from torch.distributed.tensor.placement_types import Placement, Replicate, Shard, _StridedShard
 
+from dtensor_fixes.geometry import is_known
 from dtensor_fixes.patching.ops import resolve_ops
 from dtensor_fixes.sharding.plans import named_arguments, specs_in
 
@@ -32,40 +34,74 @@ class Option(NamedTuple):
 
 
 SingleDimStrategy = Callable[[Arguments], Iterable[Option]]
+Entries = Iterator[tuple[dict[Any, Any], Any, Any]]
 
 
-def strategy_entries(strategy: SingleDimStrategy, names: tuple[str, ...]) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
+def tensors_among(arguments: Arguments) -> dict[str, DTensorSpec]:
+    return {name: value for name, value in arguments.items() if isinstance(value, DTensorSpec)}
+
+
+def broadcast_shards(tensors: Mapping[str, DTensorSpec]) -> Iterator[tuple[int, dict[str, Placement]]]:
+    """Each dimension of the broadcast shape, with the placements that shard the tensors along it."""
+    ndim = max(spec.ndim for spec in tensors.values())
+    for dim in range(ndim):
+        shards: dict[str, Placement] = {}
+        for name, spec in tensors.items():
+            own_dim = dim - ndim + spec.ndim
+            if own_dim >= 0 and not is_known(spec.shape[own_dim] == 1):
+                shards[name] = Shard(own_dim)
+        if shards:
+            yield dim, shards
+
+
+def strategy_entries(strategy: SingleDimStrategy, names: tuple[str, ...]) -> Entries:
+    return _entries_for(strategy, [op for op in resolve_ops(names) if not has_users_strategy(op)])
+
+
+def missing_strategy_entries(strategy: SingleDimStrategy, names: tuple[str, ...]) -> Entries:
+    return _entries_for(strategy, [op for op in resolve_ops(names) if not has_strategy(op)])
+
+
+def has_strategy(op: torch._ops.OpOverload) -> bool:
     propagator = DTensor._op_dispatcher.sharding_propagator
-    expanded = functools.partial(expand_over_mesh, strategy)
-    for op in resolve_ops(names):
-        if _has_users_strategy(propagator, op):
-            continue
-        yield propagator.op_strategy_funcs, op, expanded
-        yield propagator.op_to_schema_info, op, schema_info_for(op)
-        yield getattr(propagator, "op_single_dim_strategy_funcs", {}), op, None
+    single_dim = getattr(propagator, "op_single_dim_strategy_funcs", ())
+    return op in propagator.op_strategy_funcs or op in propagator.op_to_rules or op in single_dim
+
+
+def has_users_strategy(op: torch._ops.OpOverload) -> bool:
+    registered = DTensor._op_dispatcher.sharding_propagator.op_strategy_funcs.get(op)
+    function = getattr(registered, "func", registered)
+    is_torchs = getattr(function, "__module__", "").startswith("torch.distributed.tensor._ops")
+    return function is not None and function is not expand_over_mesh and not is_torchs
 
 
 def schema_info_for(op: torch._ops.OpOverload) -> RuntimeSchemaInfo:
-    """Keys an op's plans by all of its arguments, unless it is pointwise, where no number changes the plan."""
+    """Keys an op's plans by its arguments from the first that can change a shape or a placement.
+
+    Numbers before that one stay out, so that a learning rate does not fill the cache.
+    """
     arguments = op._schema.arguments
-    has_lists = any(str(argument.type).startswith("List[") and "Tensor" in str(argument.type) for argument in arguments)
-    if torch.Tag.pointwise in op.tags and not has_lists:
-        return RuntimeSchemaInfo()
-    keywords = [argument.name for argument in arguments if argument.kwarg_only]
-    return RuntimeSchemaInfo(0, keywords or None, needs_pytree=has_lists)
+    has_lists = any(str(each.type) in ("List[Tensor]", "List[Optional[Tensor]]") for each in arguments)
+    unkeyed = (torch.TensorType, torch.NumberType, torch.FloatType)
+    keyed = [position for position, each in enumerate(arguments) if not isinstance(each.type, unkeyed)]
+    keywords = [arguments[position].name for position in keyed if arguments[position].kwarg_only]
+    return RuntimeSchemaInfo(min(keyed, default=len(arguments)), keywords or None, needs_pytree=has_lists)
 
 
 def expand_over_mesh(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStrategy:
     args, kwargs = _as_specs(op_schema.args_schema), {k: _as_specs(v) for k, v in op_schema.kwargs_schema.items()}
+    if any(not spec.is_replicated() for spec in specs_in(kwargs)):  # torch redistributes positional arguments only
+        raise NotImplementedError(f"{op_schema.op} does not have a sharding strategy for a sharded keyword argument.")
     arguments = named_arguments(op_schema.op, args, kwargs)
-    # Torch redistributes positional arguments only.
-    positional = [argument.name for argument in op_schema.op._schema.arguments[: len(args)]]
-    inputs = [name for name in positional for _ in specs_in(arguments[name])]
+    inputs = [name for name in list(arguments)[: len(args)] for _ in specs_in(arguments[name])]
     specs, num_results = specs_in(args), len(op_schema.op._schema.returns)
+    # A backward op returns None for the gradients that its mask leaves out.
+    wanted = arguments.get("output_mask") or [True] * num_results
 
     rows = []
     for results, placed in [Option(Replicate(), {}), *strategy(arguments)]:
-        row = list(results) if isinstance(results, tuple) else [results] * num_results
+        placements = results if isinstance(results, tuple) else (results,) * num_results
+        row = [placement if is_wanted else None for placement, is_wanted in zip(placements, wanted)]
         rows += _for_each_kind_of_shard(row + [placed.get(name, Replicate()) for name in inputs], specs)
     without_kwargs = OpSchema(op_schema.op, op_schema.args_schema, {}, op_schema.schema_info)
     expanded = expand_to_full_mesh_op_strategy(specs[0].mesh, without_kwargs, rows, input_index=num_results)
@@ -75,10 +111,14 @@ def expand_over_mesh(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStra
     return expanded
 
 
-def _has_users_strategy(propagator: Any, op: torch._ops.OpOverload) -> bool:
-    registered = propagator.op_strategy_funcs.get(op)
-    module = getattr(getattr(registered, "func", registered), "__module__", "")
-    return registered is not None and not module.startswith("torch.distributed.tensor._ops")
+def _entries_for(strategy: SingleDimStrategy, ops: list[torch._ops.OpOverload]) -> Entries:
+    propagator = DTensor._op_dispatcher.sharding_propagator
+    expanded = functools.partial(expand_over_mesh, strategy)
+    for op in ops:
+        if not any(argument.is_out for argument in op._schema.arguments):
+            yield propagator.op_strategy_funcs, op, expanded
+            yield propagator.op_to_schema_info, op, schema_info_for(op)
+            yield getattr(propagator, "op_single_dim_strategy_funcs", {}), op, None
 
 
 def _as_specs(argument: Any) -> Any:
@@ -90,7 +130,7 @@ def _as_specs(argument: Any) -> Any:
     return [_as_specs(item) for item in argument] if isinstance(argument, (list, tuple)) else argument
 
 
-def _for_each_kind_of_shard(row: list[Placement], specs: list[Any]) -> list[list[Placement]]:
+def _for_each_kind_of_shard(row: list[Any], specs: list[DTensorSpec]) -> list[list[Any]]:
     """`row` for each way in which the inputs are cut, so that nothing is sharded unless an input is."""
     if not any(isinstance(placement, Shard) for placement in row):
         return [row]

@@ -53,3 +53,8 @@ def has_interleaved_cut(cuts_by_dim: dict[int, list[MeshCut]]) -> bool:
 def cuts_at(cuts: Sequence[MeshCut], mesh_shape: Sequence[int], coordinate: Sequence[Integer]) -> list[Cut]:
     """One tensor dimension's cuts as the rank at `coordinate` makes them."""
     return [Cut(mesh_shape[mesh_dim], coordinate[mesh_dim], split_factor_of(how)) for mesh_dim, how in cuts]
+
+
+def along_dim(shard: Placement, dim: int) -> Placement:
+    """The same kind of shard, of another dimension."""
+    return _StridedShard(dim, split_factor=shard.split_factor) if isinstance(shard, _StridedShard) else Shard(dim)

@@ -63,9 +63,9 @@ def test_the_fix_that_changes_a_plan_is_logged():
     terms = DTensor.from_local(torch.ones(2), make_mesh(2), [Partial()])
     terms * 2
     assert messages == []
-    terms.fill_(1)
+    terms.view(torch.int32)
     [message] = messages
-    assert message.startswith("partial-in-place: aten.fill_.Scalar") and "mesh dimension 0" in message
+    assert message.startswith("partial-cast: ") and "aten.view.dtype" in message and "mesh dimension 0" in message
 
 
 @isolated(fake=2)

@@ -1,10 +1,8 @@
-import pytest
 import torch
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
-from tests.fixes.pending import check, laid_out, pending, pending_norm
-from tests.releases import TORCH, needs_torch
+from tests.fixes.pending import check, laid_out, pending
 
 
 @isolated(gloo=3)
@@ -35,22 +33,3 @@ def test_foreach_updates_each_tensor_once():
 
     mesh = make_mesh(2)
     check("foreach", scale, pending(mesh, "sum"), laid_out(mesh, torch.randn(4)), pending(mesh, "sum"))
-
-
-@pytest.mark.skipif(TORCH > (2, 9), reason="later releases refuse these ops")
-@isolated(gloo=2)
-def test_nonlinear_ops_are_written_back():
-    mesh = make_mesh(2)
-    for name, x in {"sum": pending(mesh, "sum"), "max": pending(mesh, "max"), "norm": pending_norm(mesh)}.items():
-        check(f"{name} += 1", lambda x: x.add_(1), x)
-        check(f"{name}.neg_()", torch.Tensor.neg_, x)
-        check(f"{name}.relu_()", torch.Tensor.relu_, x)
-
-
-@needs_torch("2.10", "nothing is refused")
-@isolated(gloo=2)
-def test_what_torch_refuses_leaves_the_tensor_as_it_was():
-    x, whole = pending(make_mesh(2), "sum", (16,))
-    with pytest.raises(RuntimeError, match="in-place operations that require placement changes"):
-        x.relu_()
-    assert_same(x, whole)

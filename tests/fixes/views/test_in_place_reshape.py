@@ -3,7 +3,6 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.pending import check, check_with_gradient, laid_out, pending
-from tests.releases import needs_torch
 
 
 @isolated(gloo=2)
@@ -26,13 +25,12 @@ def test_squeeze_keeps_shape_spec_and_values_together():
     for placement in (Replicate(), Shard(0), Shard(2)):
         for dim in (0, 1):  # Along a sharded dimension of 2, each rank's own size is 1.
             x, whole = laid_out(mesh, torch.randn(2, 1, 6), placement)
-            if dim == 0 and placement == Shard(0) and torch.__version__ < "2.12":
-                continue  # These releases squeeze the local size, which is another fault.
+            check(f"squeeze of {placement}, {dim}", lambda x, dim=dim: x.squeeze(dim), (x, whole))
+            check(f"squeeze of {placement}", torch.squeeze, (x, whole))
             assert check(f"{placement}, {dim}", lambda x, dim=dim: x.squeeze_(dim), (x, whole)) is x
             assert (x.shape, x.stride()) == (x._spec.shape, x._spec.stride) == (whole.shape, whole.stride())
 
 
-@needs_torch("2.14", "t_ has no sharding strategy")
 @isolated(gloo=2)
 def test_transposing_in_place():
     mesh = make_mesh(2)

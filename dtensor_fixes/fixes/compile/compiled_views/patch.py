@@ -68,7 +68,10 @@ def _returned_views(gm: GraphModule) -> dict[int, Node]:
 
     views: dict[int, Node] = {}
     for base, outputs in aliases.items():
-        if base.op == "placeholder" or _autograd_must_see([_example(node) for node in outputs.values()]):
+        examples = [_example(node) for node in outputs.values()]
+        # A write through a gathered view reaches the base only if the view was taken in eager mode.
+        has_copies = base in outputs.values() and any(_is_copy(example, _example(base)) for example in examples)
+        if base.op == "placeholder" or has_copies or _autograd_must_see(examples):
             views |= {position: node for position, node in outputs.items() if _can_replay(node, base)}
     return views
 
@@ -88,9 +91,13 @@ def _can_replay(node: Node, base: Node) -> bool:
     view, viewed = _example(node), _example(base)
     if view is viewed or any(_changes_metadata(user) for link in _view_chain(node) for user in link.users):
         return False
-    # A "view" that had to redistribute is a copy, so a write to either side makes it matter when it is taken.
-    is_copy = not torch._C._is_alias_of(view._local_tensor, viewed._local_tensor)
-    return not (is_copy and viewed._version > 0)
+    # A write to either side makes it matter when a copy is taken.
+    return not (_is_copy(view, viewed) and viewed._version > 0)
+
+
+def _is_copy(view: Any, viewed: Any) -> bool:
+    """True of a "view" that had to redistribute."""
+    return not torch._C._is_alias_of(view._local_tensor, viewed._local_tensor)
 
 
 def _split_off_epilogue(gm: GraphModule, views: list[Node]) -> tuple[Callable[..., Any], list[int]]:

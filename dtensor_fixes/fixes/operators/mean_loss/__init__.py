@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import Reroute
 
 FIX = Fix(
     id="mean-loss",
@@ -13,20 +14,6 @@ FIX = Fix(
     ),
     affected=Releases("2.9", "2.13"),
     reports=("pytorch/pytorch#185167",),
-    patches=(
-        Decorate(
-            "torch.distributed.tensor._dispatch:OpDispatcher.dispatch",
-            by="with_global_mean_loss",
-            reads=attributes("torch.distributed.tensor._dispatch:OpDispatcher", "_custom_op_handlers"),
-            releases=Releases("2.9", "2.9"),
-        ),
-        # The C++ dispatcher calls this on a cache miss. It returns, and never caches, a result that is not a sharding.
-        Decorate(
-            "torch.distributed.tensor._dispatch:OpDispatcher._propagate_op_sharding_dispatch_slow_path",
-            by="with_global_mean_loss",
-            reads=attributes("torch.distributed.tensor._dispatch:OpDispatcher", "_custom_op_handlers"),
-            releases=Releases("2.10", "2.13"),
-        ),
-    ),
+    patches=Reroute.everywhere("over_whole_batch", aten("nll_loss_forward.default nll_loss2d_forward.default")),
     landmarks=("torch.distributed.tensor._ops._math_ops:nll_loss_forward_strategy",),
 )

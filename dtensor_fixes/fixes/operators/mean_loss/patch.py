@@ -1,5 +1,3 @@
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,22 +5,15 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
 from torch.distributed.tensor.placement_types import Replicate, Shard, _StridedShard
 
-NLL_LOSS_OPS = frozenset({torch.ops.aten.nll_loss_forward.default, torch.ops.aten.nll_loss2d_forward.default})
 MEAN_REDUCTION = 1
 SUM_REDUCTION = 2
 
 
-def with_global_mean_loss(dispatch: Callable[..., object]) -> Callable[..., object]:
-    @functools.wraps(dispatch)
-    def dispatch_loss(self: Any, op_call: torch._ops.OpOverload, args: Any, *rest: Any, **options: Any) -> object:
-        # loss_parallel() brings its own handlers.
-        if op_call in NLL_LOSS_OPS and op_call not in self._custom_op_handlers:
-            scores, labels, weight, reduction, ignore_index = args
-            if reduction == MEAN_REDUCTION and _samples_are_sharded(scores):
-                return _global_mean_loss(op_call, scores, labels, weight, ignore_index)
-        return dispatch(self, op_call, args, *rest, **options)
-
-    return dispatch_loss
+def over_whole_batch(op_call: torch._ops.OpOverload, args: Any, kwargs: dict[str, Any]) -> object:
+    scores, labels, weight, reduction, ignore_index = args
+    if reduction == MEAN_REDUCTION and _samples_are_sharded(scores):
+        return _global_mean_loss(op_call, scores, labels, weight, ignore_index)
+    return NotImplemented
 
 
 def _samples_are_sharded(scores: Any) -> bool:

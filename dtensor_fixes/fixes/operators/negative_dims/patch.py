@@ -14,3 +14,8 @@ def with_dim_from_the_front(schema: OpSchema) -> OpSchema:
     if not -ndim <= rest[0] < 0:  # torch's own error should name a dim that is out of range
         return schema
     return with_args(schema, (tensors, rest[0] + ndim, *rest[1:]))
+
+
+def with_dim_of_input_sizes(schema: OpSchema) -> OpSchema:
+    gradient, input_sizes, dim, *rest = schema.args_schema
+    return schema if dim >= 0 else with_args(schema, (gradient, input_sizes, dim + len(input_sizes), *rest))

@@ -18,5 +18,5 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#172696",),
     patches=(Rule("casts_terms", except_ops=_SHAPE_READERS, concerns="Partial"),),
-    requires=("dtype-cache-key", "integer-partial", "partial-in-place"),
+    requires=("dtype-cache-key", "gathered-view-writes", "integer-partial", "partial-in-place"),
 )

@@ -1,12 +1,10 @@
 from collections.abc import Collection
 
 import torch
-from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
-from dtensor_fixes.geometry import divides
 from dtensor_fixes.sharding.partials import LINEAR_REDUCTIONS, norm_reduction, pending_reduction
 from dtensor_fixes.sharding.plans import Plan
-from dtensor_fixes.sharding.strided_layout import split_factor_of
+from dtensor_fixes.sharding.shard_sizes import has_equal_shards, sharded_dim
 
 
 def sums_out_of_order(plan: Plan, mesh_dim: int) -> bool:
@@ -14,8 +12,14 @@ def sums_out_of_order(plan: Plan, mesh_dim: int) -> bool:
 
 
 def averages_out_of_order(plan: Plan, mesh_dim: int) -> bool:
-    averages_shards = plan.outputs[0].placements[mesh_dim].is_partial() and not _was_partial(plan, mesh_dim)
-    return sums_out_of_order(plan, mesh_dim) or (averages_shards and not _has_equal_shards(plan.used[0], mesh_dim))
+    dim = sharded_dim(plan.used[0], mesh_dim)
+    if (
+        dim is not None
+        and plan.outputs[0].placements[mesh_dim].is_partial()
+        and not has_equal_shards(plan.used[0], dim)
+    ):
+        return True
+    return sums_out_of_order(plan, mesh_dim)
 
 
 def multiplies_out_of_order(plan: Plan, mesh_dim: int) -> bool:
@@ -61,17 +65,3 @@ def _leaves_numbers(plan: Plan, mesh_dim: int) -> bool:
 
 def _was_partial(plan: Plan, mesh_dim: int) -> bool:
     return plan.used[0].placements[mesh_dim].is_partial()
-
-
-def _has_equal_shards(spec: DTensorSpec, mesh_dim: int) -> bool:
-    """Whether the tensor dimension that `mesh_dim` shards has the same length on every rank."""
-    dim = getattr(spec.placements[mesh_dim], "dim", None)
-    if dim is None:
-        return True
-    length = spec.shape[dim]
-    for ranks, placement in zip(spec.mesh.shape, spec.placements):
-        if getattr(placement, "dim", None) == dim:
-            if not divides(ranks * split_factor_of(placement), length):
-                return False
-            length //= ranks
-    return True

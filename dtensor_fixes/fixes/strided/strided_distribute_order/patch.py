@@ -1,16 +1,15 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh, _mesh_resources
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.distributed.tensor.placement_types import Placement, Replicate, Shard, _StridedShard
+from torch.distributed.tensor.placement_types import Placement, Replicate
 
 from dtensor_fixes.geometry import divides
-from dtensor_fixes.sharding.strided_layout import MeshCut, has_strided_shard, mesh_cuts
+from dtensor_fixes.sharding.strided_layout import MeshCut, along_dim, has_strided_shard, mesh_cuts
 
 
 def distributing_in_cut_order(original: Callable[..., DTensor]) -> Callable[..., DTensor]:
@@ -41,7 +40,7 @@ def distributing_in_cut_order(original: Callable[..., DTensor]) -> Callable[...,
         local, final = whole._local_tensor.detach(), list(whole.placements)
         for mesh_dim, shard in deferred:
             local = shard._shard_tensor(local, mesh, mesh_dim, src_data_rank=None)
-            final[mesh_dim] = _along_dim(placements[mesh_dim], shard.dim)
+            final[mesh_dim] = along_dim(placements[mesh_dim], shard.dim)
         spec = DTensorSpec(mesh, tuple(final), tensor_meta=whole._spec.tensor_meta)
         return DTensor(local.requires_grad_(tensor.requires_grad), spec, requires_grad=tensor.requires_grad)
 
@@ -59,10 +58,3 @@ def _order_sensitive_cuts(
         if mesh_dims != sorted(mesh_dims) and dim < len(shape) and not divides(shards, shape[dim]):
             sensitive += cuts
     return sensitive
-
-
-def _along_dim(placement: Any, dim: int) -> Placement:
-    """`placement` with a negative dimension counted from the front."""
-    if isinstance(placement, _StridedShard):
-        return _StridedShard(dim, split_factor=placement.split_factor)
-    return Shard(dim)

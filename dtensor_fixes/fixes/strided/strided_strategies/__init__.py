@@ -6,7 +6,7 @@ from dtensor_fixes.sharding.kinds import RESHAPING_OPS, Amend, Rule
 _MIND_STRIDED_SHARDS = RESHAPING_OPS + aten(
     "new_empty new_empty_strided new_full new_ones new_zeros t.default "
     "sum amax amin max.default min.default linalg_vector_norm _foreach_norm _foreach_max "
-    "clone detach _to_copy empty_like full_like ones_like zeros_like"
+    "clone detach _to_copy empty_like full_like ones_like zeros_like copy_ fill_ zero_ normal_ uniform_"
 )
 
 FIX = Fix(
@@ -26,4 +26,5 @@ FIX = Fix(
         Amend("with_results_relabelled", except_ops=_MIND_STRIDED_SHARDS, concerns="_StridedShard"),
         Rule("ignores_strided_shard", except_ops=_MIND_STRIDED_SHARDS, concerns="_StridedShard"),
     ),
+    requires=("gathered-view-writes", "in-place-redistribution"),
 )

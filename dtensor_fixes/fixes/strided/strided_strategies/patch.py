@@ -10,7 +10,7 @@ from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
 from dtensor_fixes.sharding.plans import Plan, plans_of, specs_in, with_input_specs, with_placement, with_specs
-from dtensor_fixes.sharding.strided_layout import has_strided_shard, split_factor_of
+from dtensor_fixes.sharding.strided_layout import along_dim, has_strided_shard, split_factor_of
 
 
 def with_transposed_dims(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
@@ -18,7 +18,7 @@ def with_transposed_dims(schema: OpSchema, sharding: OutputSharding) -> OutputSh
     if source.ndim < 2:
         return sharding
     placements = [
-        _StridedShard(1 - before.dim, split_factor=before.split_factor) if isinstance(before, _StridedShard) else after
+        along_dim(before, 1 - before.dim) if isinstance(before, _StridedShard) else after
         for before, after in zip(source.placements, sharding.output_spec.placements)
     ]
     result = DTensorSpec(source.mesh, tuple(placements), sharding.output_spec.tensor_meta)
@@ -37,7 +37,7 @@ def with_results_relabelled(schema: OpSchema, sharding: OutputSharding) -> Outpu
             plain = _plan_for_plain_shards(strided)
             if plain.used[0].placements[mesh_dim] == Shard(placement.dim):
                 dims = [result.placements[mesh_dim].dim for result in plain.outputs]
-                moved = [_StridedShard(dim, split_factor=placement.split_factor) for dim in dims]
+                moved = [along_dim(placement, dim) for dim in dims]
                 results = [with_placement(result, mesh_dim, each) for result, each in zip(results, moved)]
         if [result.placements for result in results] != [result.placements for result in strided.outputs]:
             return dataclasses.replace(sharding, output_spec=with_specs(sharding.output_spec, results))
@@ -45,8 +45,8 @@ def with_results_relabelled(schema: OpSchema, sharding: OutputSharding) -> Outpu
 
 
 def ignores_strided_shard(plan: Plan, mesh_dim: int) -> bool:
-    if plan.schema.op._schema.is_mutable:
-        return False  # a destination cannot be gathered first
+    if plan.schema.is_out_variant_op():
+        return False  # torch does not redistribute keyword arguments
     if _is_pointwise(plan.schema.op) or not has_strided_shard([spec.placements[mesh_dim] for spec in plan.used]):
         return False
     return not _mirrors(plan, _plan_for_plain_shards(plan), mesh_dim)

@@ -1,18 +1,19 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import Handler
 
 FIX = Fix(
     id="in-place-reshape",
-    symptom="squeeze_ and t_ leave a DTensor with its old shape, so vector @ matrix has a dimension too many",
+    symptom="squeeze_ and t_ leave a DTensor with its old shape, so vector @ matrix has a dimension too many, or raise",
+    errors=("does not have a sharding strategy",),
     cause=(
-        "After an in-place op, the dispatcher updates a DTensor's spec and shape only if its placements have changed. "
-        "matmul makes a vector a one-row matrix and takes that dimension away again with squeeze_."
+        "From 2.13 the dispatcher updates a DTensor's spec and shape after an in-place op only if its placements have "
+        "changed. matmul makes a vector a one-row matrix and takes that dimension away again with squeeze_. Earlier "
+        "releases have no strategy for most of these ops."
     ),
-    change="An op that reshapes in place updates the spec, the shape and the strides, whatever the placements.",
-    affected=Releases("2.13"),
+    change="The tensor takes over the local tensor, the spec, the shape and the strides of the corresponding view.",
+    affected=Releases("2.9"),
     patches=(
-        Decorate(
-            "torch.distributed.tensor._dispatch:OpDispatcher._dispatch_fast_path_python_tail",
-            by="following_in_place_reshapes",
-        ),
+        Handler("reshape_in_place", aten("squeeze_.default squeeze_.dim squeeze_.dims t_ transpose_ unsqueeze_")),
     ),
+    requires=("gathered-view-writes", "squeeze-global-size"),
 )

@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases
-from dtensor_fixes.sharding.kinds import RESHAPING_OPS, Rule
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import RESHAPING_OPS, Amend, Rule
 
 FIX = Fix(
     id="view-layouts",
@@ -9,10 +9,15 @@ FIX = Fix(
         "flattened dimension as it is. The result's placements then describe other elements than the ranks hold."
     ),
     change=(
-        "Where a rank's first element or element count would differ across the reshape, the input is gathered over "
-        "that mesh dimension first."
+        "Where a rank's first element or element count would differ across the reshape, the result gets the placements "
+        "that do describe it. If there are none, the input is gathered over that mesh dimension first."
     ),
     errors=("is invalid for input of size",),
     affected=Releases("2.9"),
-    patches=(Rule("moves_elements", RESHAPING_OPS),),
+    patches=(
+        # Earlier releases cannot redistribute the interleaved shards that this may give.
+        Amend("with_exact_placements", aten("view.default reshape.default"), releases=Releases("2.11")),
+        Rule("moves_elements", RESHAPING_OPS),
+    ),
+    requires=("gathered-view-writes", "strided-interleaved", "strided-redistribute-order"),
 )

@@ -1,10 +1,29 @@
 import math
 
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
+from dtensor_fixes.fixes.views.view_layouts.digits import placements_after_reshape
 from dtensor_fixes.geometry import size_and_first_index
-from dtensor_fixes.sharding.plans import Plan
+from dtensor_fixes.sharding.plans import Plan, plans_of, with_args, with_placements
 from dtensor_fixes.sharding.strided_layout import cuts_at, mesh_cuts, split_factor_of
+
+
+def with_exact_placements(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
+    """Keeps a view that needs no communication a true alias."""
+    for plan in plans_of(schema, sharding):
+        [given], [used], [result] = plan.given, plan.used, plan.outputs
+        is_misplaced = any(moves_elements(plan, mesh_dim) for mesh_dim in range(given.mesh.ndim))
+        if is_misplaced and given == used and (placements := placements_after_reshape(given, result.shape)):
+            local_shape, _ = compute_local_shape_and_global_offset(result.shape, result.mesh, placements)
+            return OutputSharding(
+                with_placements(result, placements),
+                with_args(schema, (given, local_shape)),
+                needs_redistribute=True,
+                use_val_from_redistribute_schema=True,
+            )
+    return sharding
 
 
 def moves_elements(plan: Plan, mesh_dim: int) -> bool:

@@ -1,0 +1,49 @@
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def taking_norm_per_mesh(get_total_norm: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(get_total_norm)
+    def _get_total_norm(
+        tensors: Any, norm_type: float = 2.0, error_if_nonfinite: bool = False, *args: Any, **kwargs: Any
+    ) -> torch.Tensor:
+        tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
+        if not (groups := _by_mesh(tensors)):
+            return get_total_norm(tensors, norm_type, error_if_nonfinite, *args, **kwargs)
+        norms = [_as_plain(get_total_norm(group, norm_type, False, *args, **kwargs)) for group in groups]
+        # Order 0 counts the tensors that are not zero, and counts add up.
+        return get_total_norm(norms, float(norm_type) or 1.0, error_if_nonfinite)
+
+    return _get_total_norm
+
+
+def clipping_per_mesh(clip: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(clip)
+    def _clip_grads_with_norm_(
+        parameters: Any, max_norm: float, total_norm: torch.Tensor, *args: Any, **kwargs: Any
+    ) -> None:
+        parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+        if groups := _by_mesh([each for each in parameters if each.grad is not None]):
+            total_norm = _as_plain(total_norm)
+        for group in groups or [parameters]:
+            clip(group, max_norm, total_norm, *args, **kwargs)
+
+    return _clip_grads_with_norm_
+
+
+def _by_mesh(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
+    """The tensors of each mesh, and the plain ones; nothing unless there are several meshes."""
+    meshes = [tensor.device_mesh for tensor in tensors if hasattr(tensor, "full_tensor")]
+    if all(mesh is meshes[0] or mesh == meshes[0] for mesh in meshes):
+        return []
+    groups: dict[object, list[torch.Tensor]] = {}
+    for tensor in tensors:
+        groups.setdefault(getattr(tensor, "device_mesh", None), []).append(tensor)
+    return list(groups.values())
+
+
+def _as_plain(norm: Any) -> torch.Tensor:
+    return norm.full_tensor() if hasattr(norm, "full_tensor") else norm

@@ -1,0 +1,29 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten, attributes
+from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLER_TABLES, Amend, Rule, Strategy
+
+_CONVOLUTIONS = aten("convolution.default convolution_backward.default")
+_MODULE = "torch.distributed.tensor._tp_conv"
+_READS = attributes(DISPATCHER, "unwrap_to_op_info redistribute_local_args wrap _custom_op_handlers")
+
+FIX = Fix(
+    id="convolution-strategies",
+    symptom="A convolution is wrong or raises for almost any placement but a sharded batch",
+    errors=("Given groups=", "for tensor parallel convolution"),
+    cause=(
+        "Its rule gives the result the placements of the input, whatever those of the weight and the bias, and its "
+        "handler runs on the local tensors as they are."
+    ),
+    change=(
+        "There are strategies for the batch, the output channels, the input channels and the groups, and the handler "
+        "follows the plan. Torch's exchange of borders is kept for the sharded widths that it is right for."
+    ),
+    affected=Releases("2.9"),
+    patches=(
+        Strategy("convolution", _CONVOLUTIONS),
+        Amend("with_local_groups", _CONVOLUTIONS),
+        Rule("cuts_channels_badly", _CONVOLUTIONS),
+        Decorate(f"{_MODULE}:convolution_handler", "following_plan", tables=HANDLER_TABLES, reads=_READS),
+        Decorate(f"{_MODULE}:convolution_backward_handler", "following_plan", tables=HANDLER_TABLES, reads=_READS),
+    ),
+    requires=("strided-result-order",),
+)

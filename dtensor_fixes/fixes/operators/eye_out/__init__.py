@@ -1,0 +1,12 @@
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import Handler
+
+FIX = Fix(
+    id="eye-out",
+    symptom="nn.init.eye_ of a sharded weight gives every rank the whole identity, or raises",
+    errors=("does not have a sharding strategy", "no valid sharding strategy"),
+    cause="eye(out=...) runs on the local tensor with the global sizes, and knows nothing of the rank's offset.",
+    change="Each rank makes the identity and keeps its own part.",
+    affected=Releases("2.9"),
+    patches=(Handler("copy_identity", aten("eye.out eye.m_out")),),
+)

@@ -1,0 +1,16 @@
+from dtensor_fixes.patching.record import Fix, Releases
+from dtensor_fixes.sharding.kinds import Fallback, Planner
+
+FIX = Fix(
+    id="gather-fallback",
+    symptom="An op with no strategy, one whose shape depends on the data, or a reshape of a sharded dimension raises",
+    errors=("does not have a sharding strategy", "Sharding propagation failed", "aten.nonzero.default"),
+    cause="Torch has no way to run an op that it cannot plan, although any op is right on replicated inputs.",
+    change=(
+        "Where torch would raise, an aten op that is not random runs on replicated inputs. A warning names the op, "
+        "the bytes gathered and your line, once for each op."
+    ),
+    affected=Releases("2.9"),
+    patches=(Planner("plan_with_fewer_shards"), *Fallback.everywhere("run_replicated")),
+    requires=("gathered-view-writes", "in-place-redistribution"),
+)

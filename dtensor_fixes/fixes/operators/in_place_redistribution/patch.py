@@ -1,0 +1,117 @@
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor._api import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
+from torch.utils._pytree import tree_leaves, tree_unflatten
+
+from dtensor_fixes.sharding.plans import local_schema, plans_of, replicated, specs_in, starting_from, with_input_specs
+from dtensor_fixes.sharding.strategies import has_strategy, schema_info_for
+from dtensor_fixes.sharding.writes import into_placements, out_of_place_variant, written_tensors
+
+_REFUSAL = "in-place operations that require placement changes"
+
+
+def plan_in_place(propagate: Callable[[OpSchema], OutputSharding], schema: OpSchema) -> OutputSharding:
+    """A plan by which the result has the placements that the written tensor is redistributed to, if it has to be."""
+    if not schema.is_inplace_op() or torch.Tag.inplace_view in schema.op.tags:
+        return propagate(schema)
+    try:
+        planned, sharding = schema, propagate(schema)
+    except RuntimeError as error:
+        if (planned := _instead_of(schema, error)) is None:
+            raise
+        sharding = propagate(planned)
+    if planned is schema and not sharding.needs_redistribute and not isinstance(sharding.output_spec, DTensorSpec):
+        return sharding  # the usual case for the foreach ops of an optimizer
+    if any(plan.outputs[0].placements != plan.used[0].placements for plan in plans_of(planned, sharding)):
+        planned = _all_replicated(planned)
+        sharding = propagate(planned)
+    if planned is not schema:
+        args = local_schema(planned, sharding).args_schema
+        sharding = starting_from(OpSchema(schema.op, args, schema.kwargs_schema), OutputSharding(sharding.output_spec))
+    if not sharding.needs_redistribute:
+        return sharding
+    return dataclasses.replace(sharding, output_spec=schema.args_schema[0] if schema.op._schema.returns else None)
+
+
+def _instead_of(schema: OpSchema, error: RuntimeError) -> OpSchema | None:
+    """What to plan for an in-place op that torch has declined; None if the call itself is at fault."""
+    op, propagator = schema.op, DTensor._op_dispatcher.sharding_propagator
+    variant = out_of_place_variant(op)
+    if _REFUSAL in str(error):
+        return _with_op(schema, variant) if variant and has_strategy(variant) else _all_replicated(schema)
+    # On this error the dispatcher decomposes a composite op. A random op needs the dispatcher's care for its seeds.
+    is_composite = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    if not isinstance(error, NotImplementedError) or is_composite or torch.Tag.nondeterministic_seeded in op.tags:
+        return None
+    if op.namespace != "aten" or variant is None or not has_strategy(variant):
+        return None
+    info = schema_info_for(op)
+    if info.needs_pytree:
+        return None  # without a strategy, the tensors in this call's lists may not have been unwrapped
+    # As torch does for an op that it plans through its decomposition. No later call forms this one's shorter key.
+    propagator.op_to_schema_info.setdefault(op, info)
+    return _with_op(schema, variant)
+
+
+def _with_op(schema: OpSchema, op: torch._ops.OpOverload) -> OpSchema:
+    return OpSchema(op, schema.args_schema, schema.kwargs_schema, schema.schema_info)
+
+
+def _all_replicated(schema: OpSchema) -> OpSchema:
+    return with_input_specs(schema, [replicated(spec) for spec in specs_in(schema.args_schema)])
+
+
+def writing_back(get_local_results: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(get_local_results)
+    def _dispatch_get_local_results_slow_path(
+        self: Any, op_call: torch._ops.OpOverload, args: tuple[Any, ...], op_info: OpInfo
+    ) -> object:
+        originals = op_info.local_args
+        results = get_local_results(self, op_call, args, op_info)
+        if op_info.local_args is not originals and op_call._schema.is_mutable:
+            for position, used in _moved_destinations(op_info).items():
+                _write_back(originals[position], op_info.local_args[position], used, op_info.flat_args_schema[position])
+        return results
+
+    return _dispatch_get_local_results_slow_path
+
+
+def running_and_writing_back(redistribute_args: Callable[..., None]) -> Callable[..., None]:
+    """For a dispatcher that is one function, in which nothing can follow the local op."""
+
+    @functools.wraps(redistribute_args)
+    def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
+        op, originals = suggested_input_schema.op, op_info.local_args
+        redistribute_args(op_info, suggested_input_schema, *args)
+        if not op._schema.is_mutable or not (moved := _moved_destinations(op_info)):
+            return
+        # On copies, because the dispatcher is about to run the op too, and that updates the other destinations.
+        results = [arg.clone() if isinstance(arg, torch.Tensor) else arg for arg in op_info.local_args]
+        op(*_as_passed(results, op_info), **op_info.local_kwargs)
+        for position, used in moved.items():
+            _write_back(originals[position], results[position], used, op_info.flat_args_schema[position])
+
+    return redistribute_local_args
+
+
+def _moved_destinations(op_info: OpInfo) -> dict[int, DTensorSpec]:
+    """The planned spec of each tensor that the op writes to a copy of, by its position among the flat arguments."""
+    given, planned = op_info.flat_args_schema, op_info.output_sharding.redistribute_schema
+    used = tree_leaves(planned.args_schema) if op_info.args_tree_spec else planned.args_schema
+    positions = written_tensors(planned.op, _as_passed(range(len(given)), op_info), {})
+    return {n: used[n] for n in positions if isinstance(given[n], DTensorSpec) and given[n] != used[n]}
+
+
+def _as_passed(flat: Sequence[Any], op_info: OpInfo) -> Sequence[Any]:
+    return tree_unflatten(flat, op_info.args_tree_spec) if op_info.args_tree_spec else flat
+
+
+def _write_back(original: torch.Tensor, result: torch.Tensor, used: DTensorSpec, given: DTensorSpec) -> None:
+    if result is not original:
+        original.copy_(into_placements(result, used, given))

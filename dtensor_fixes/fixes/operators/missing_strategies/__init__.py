@@ -1,0 +1,61 @@
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import PROPAGATOR, Amend, MissingStrategy, Rule, Strategy
+
+_POINTWISE = aten("""
+    celu elu elu_backward hardshrink hardshrink_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
+    hardtanh hardtanh_backward leaky_relu leaky_relu_backward logit_backward mish mish_backward softplus
+    softplus_backward softshrink softshrink_backward threshold _prelu_kernel _prelu_kernel_backward
+    complex polar floor_divide fmax fmin frexp gcd heaviside lcm ne logaddexp logaddexp2
+    special_entr special_erfcx special_i0e special_i1 special_i1e special_log_ndtr special_ndtri special_xlog1py
+    special_zeta
+""")
+_ALONG_DIMS = aten("cummax.default cummin.default cumprod.default logcumsumexp.default flip roll glu glu_backward")
+_ORDER_STATISTICS = aten("kthvalue.default median.dim nanmedian.dim mode.default")
+_INDEXED_UPDATES = aten("""
+    index_add.default index_copy.default index_fill.int_Scalar index_fill.int_Tensor index_reduce.default
+    scatter_reduce.two scatter.reduce scatter.value_reduce
+""")
+_SCATTERS = aten("scatter.src scatter.value scatter_.src scatter_.value")
+_SPATIAL = aten("""
+    avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
+    _adaptive_avg_pool2d _adaptive_avg_pool2d_backward _adaptive_avg_pool3d _adaptive_avg_pool3d_backward
+    max_pool2d_with_indices max_pool2d_with_indices_backward max_pool3d_with_indices max_pool3d_with_indices_backward
+    reflection_pad1d reflection_pad1d_backward reflection_pad2d reflection_pad2d_backward
+    reflection_pad3d reflection_pad3d_backward replication_pad1d replication_pad1d_backward
+    replication_pad2d replication_pad2d_backward replication_pad3d replication_pad3d_backward
+""")
+_ATTENTION = aten("_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward")
+_GROUP_NORM = aten("native_group_norm.default native_group_norm_backward.default")
+
+FIX = Fix(
+    id="missing-strategies",
+    symptom="Activations, index_add, scatter_reduce, searchsorted, group_norm and other ops refuse DTensors",
+    errors=("does not have a sharding strategy",),
+    cause="No strategy is registered for them, and their decomposition, if they have one, needs what has none either.",
+    change=(
+        "Each stays sharded along the dimensions that it does not work along, with no collective. An op that the "
+        "installed release has a strategy for keeps that one."
+    ),
+    affected=Releases("2.9"),
+    patches=(
+        MissingStrategy("pointwise", _POINTWISE),
+        MissingStrategy("log_sigmoid", aten("log_sigmoid_forward log_sigmoid_backward")),
+        MissingStrategy("across_other_dims", _ALONG_DIMS),
+        MissingStrategy("order_statistic", _ORDER_STATISTICS),
+        MissingStrategy("indexed_update", _INDEXED_UPDATES),
+        # Up to 2.13 these replicate everything.
+        Strategy("indexed_update", _SCATTERS, Releases("2.9", "2.13")),
+        MissingStrategy("windows", aten("unfold.default")),
+        MissingStrategy("membership", aten("isin.Tensor_Tensor")),
+        MissingStrategy("sorted_search", aten("searchsorted.Tensor")),
+        MissingStrategy("by_sample", _SPATIAL),
+        Rule("has_no_channel", _SPATIAL),
+        MissingStrategy("attention", _ATTENTION),
+        MissingStrategy("group_norm", _GROUP_NORM),
+        Amend("with_local_batch_size", _GROUP_NORM, releases=Releases("2.9", "2.12")),
+        MissingStrategy("embedding_bag", aten("_embedding_bag.default _embedding_bag_forward_only.default")),
+        MissingStrategy("embedding_bag_backward", aten("_embedding_bag_backward.default")),
+    ),
+    landmarks=("torch.distributed.tensor._ops._tensor_ops:scatter_strategy", f"{PROPAGATOR}.__init__"),
+    requires=("gathered-view-writes", "in-place-redistribution", "strided-result-order"),
+)

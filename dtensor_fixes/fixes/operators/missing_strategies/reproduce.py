@@ -1,0 +1,16 @@
+import torch
+import torch.nn.functional as F
+from torch.distributed.tensor import Shard, distribute_tensor
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
+
+
+@isolated(gloo=2)
+def reproduce() -> None:
+    whole = torch.randn(4, 3, requires_grad=True)
+    rows = distribute_tensor(whole.detach(), make_mesh(2), [Shard(0)]).requires_grad_()
+    for each in (rows, whole):
+        result = F.hardswish(each)
+        result.backward(torch.ones_like(result))
+    assert_same(rows.grad, whole.grad, "the gradient of hardswish")
+    assert rows.grad.placements == rows.placements, "gathered for a pointwise op"

@@ -1,0 +1,29 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import HANDLER_TABLES, Reroute
+
+_ALWAYS = aten("prod trace slice_scatter select_scatter diagonal_scatter cummax cummin mvlgamma put cumprod")
+# Their common formula learnt of tensor subclasses in 2.12.
+_SELECTIONS = aten("topk sort kthvalue median nanmedian mode max.dim min.dim")
+
+FIX = Fix(
+    id="plain-tensors-in-backward",
+    symptom="The backward pass of prod, trace, slice_scatter and others refuses a plain tensor that torch made itself",
+    errors=("got mixed torch.Tensor and DTensor",),
+    cause="Their derivative formulas build zeros or ranges from sizes, which gives plain tensors of the global shape.",
+    change=(
+        "Plain tensors count as replicated while one of these formulas runs, and nowhere else. A process that has "
+        "given none of these ops a DTensor does not look for them."
+    ),
+    affected=Releases("2.9"),
+    patches=(
+        *Reroute.everywhere("note_use", _ALWAYS),
+        *Reroute.everywhere("note_use", _SELECTIONS, last="2.11"),
+        Decorate(
+            "torch.distributed.tensor._nonlinear_redux:minmax_dim_handler",
+            by="noting_use",
+            releases=Releases("2.11", "2.11"),
+            tables=HANDLER_TABLES,
+        ),
+        Decorate("torch.autograd.graph:_engine_run_backward", by="replicating_in_formulas"),
+    ),
+)

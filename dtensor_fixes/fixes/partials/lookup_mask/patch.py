@@ -1,0 +1,52 @@
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._op_schema import OpInfo
+from torch.distributed.tensor.placement_types import Partial
+
+from dtensor_fixes.sharding.partials import is_masked
+
+_LOOKUPS = frozenset({torch.ops.aten.embedding.default, torch.ops.aten.gather.default})
+
+
+def masking_local_results(get_local_results: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(get_local_results)
+    def _dispatch_get_local_results_slow_path(self: Any, op_call: Any, args: Any, op_info: OpInfo) -> Any:
+        result = get_local_results(self, op_call, args, op_info)
+        if op_call in _LOOKUPS:
+            _zero_foreign_rows(result, op_info.output_sharding.output_spec)
+        return result
+
+    return _dispatch_get_local_results_slow_path
+
+
+def masking_results(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def dispatch(self: Any, op_call: Any, args: Any, kwargs: Any) -> Any:
+        result = original(self, op_call, args, kwargs)
+        if op_call in _LOOKUPS:
+            _zero_foreign_rows(result._local_tensor, result._spec)
+        return result
+
+    return dispatch
+
+
+def needing_no_mask(reduce: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """loss_parallel() looks up and reduces by itself, and still has a mask here."""
+
+    @functools.wraps(reduce)
+    def reduce_with_or_without_mask(self: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        method = getattr(Partial, reduce.__name__) if self.mask_buffer.data is None else reduce
+        return method(self, *args, **kwargs)
+
+    return reduce_with_or_without_mask
+
+
+def _zero_foreign_rows(local: torch.Tensor, spec: DTensorSpec) -> None:
+    for buffer in [placement.mask_buffer for placement in spec.placements if is_masked(placement)]:
+        if buffer.data is not None:  # it is None on a mesh dimension of one rank
+            local.masked_fill_(buffer.data if buffer.data.ndim == local.ndim else buffer.data.unsqueeze(-1), 0)
+            buffer.release_mask()

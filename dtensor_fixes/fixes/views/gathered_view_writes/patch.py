@@ -1,0 +1,93 @@
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.tensor._api import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._op_schema import OpInfo, OpSchema
+
+from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
+from dtensor_fixes.sharding.writes import into_placements, written_tensors
+
+_STRICT_VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
+
+
+def remembering_gathered_copies(redistribute_args: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(redistribute_args)
+    def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
+        originals = op_info.local_args
+        redistribute_args(op_info, suggested_input_schema, *args)
+        op, base, gathered = suggested_input_schema.op, originals[0], op_info.local_args[0]
+        if gathered is base or not isinstance(base, torch.Tensor):
+            return
+        if op in _STRICT_VIEWS and not torch._C._is_alias_of(gathered, base):
+            gathered = gathered.contiguous()  # an uneven gather leaves gaps, across which no view can reach
+            op_info.local_args = (gathered, *op_info.local_args[1:])
+        if suggested_input_schema.is_view_op():
+            GATHERED_COPIES.add(op, base, gathered, op_info.flat_args_schema[0], suggested_input_schema.args_schema[0])
+
+    return redistribute_local_args
+
+
+def carrying_back(tail: Callable[..., object]) -> Callable[..., object]:
+    """Of the warm ops, only those that write come here."""
+
+    @functools.wraps(tail)
+    def _dispatch_fast_path_python_tail(self: Any, op_call: Any, args: Any, kwargs: Any, *rest: Any) -> object:
+        if not GATHERED_COPIES.by_storage and not kwargs:
+            return tail(self, op_call, args, kwargs, *rest)
+        return _following_writes(functools.partial(tail, self, op_call, args, kwargs, *rest), op_call, args, kwargs)
+
+    return _dispatch_fast_path_python_tail
+
+
+def dispatching_and_carrying_back(original: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(original)
+    def dispatch(self: Any, op_call: Any, args: Any, kwargs: Any) -> object:
+        if not GATHERED_COPIES.by_storage and not kwargs:
+            return original(self, op_call, args, kwargs)
+        return _following_writes(functools.partial(original, self, op_call, args, kwargs), op_call, args, kwargs)
+
+    return dispatch
+
+
+def noticing_unseen_writes(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Compiled code writes straight to the local tensors of its inputs, and announces that here."""
+
+    @functools.wraps(original)
+    def increment_version(tensor: Any) -> None:
+        if GATHERED_COPIES.by_storage:
+            tensor = [tensor] if isinstance(tensor, torch.Tensor) else list(tensor)
+            for each in tensor:
+                if isinstance(each, DTensor):
+                    GATHERED_COPIES.note_unseen_write(each._local_tensor)
+        original(tensor)
+
+    return increment_version
+
+
+def _following_writes(finish_op: Callable[[], object], op: torch._ops.OpOverload, args: Any, kwargs: Any) -> object:
+    if not GATHERED_COPIES.by_storage and not any(isinstance(value, DTensor) for value in kwargs.values()):
+        return finish_op()
+    destinations = [(each, each._spec) for each in written_tensors(op, args, kwargs) if isinstance(each, DTensor)]
+    result = finish_op()
+    for tensor, spec in destinations:
+        if tensor._spec.placements != spec.placements and (
+            tensor._is_view() or tensor._local_tensor in GATHERED_COPIES
+        ):
+            _restore_placements(op, tensor, spec)
+        GATHERED_COPIES.carry_back(tensor._local_tensor)
+    return result
+
+
+def _restore_placements(op: torch._ops.OpOverload, view: DTensor, spec: DTensorSpec) -> None:
+    """An `out=` tensor takes on the placements of the result, which its base knows nothing of."""
+    changes = [pair for pair in zip(view.placements, spec.placements) if pair[0] != pair[1]]
+    if any(hasattr(placement, "dim") for pair in changes for placement in pair):
+        raise RuntimeError(
+            f"{op} gives a result with placements {view.placements}, which cannot be written through a view with "
+            f"{spec.placements}. Compute the result first, then copy_ it into the view."
+        )
+    view._local_tensor.copy_(into_placements(view._local_tensor, view._spec, spec))
+    view._spec = spec
