@@ -1,5 +1,6 @@
 """The release matrix. `nox` runs the test suite on every supported torch; `nox --list` shows the rest."""
 
+import tempfile
 from pathlib import Path
 
 import nox
@@ -39,6 +40,19 @@ def forgotten(session: nox.Session, torch: str) -> None:
     install(session, f"torch=={torch}")
     share = "0.9" if torch == NEWEST_TORCH else "0"
     session.run("python", "-m", "scripts.forget_release", "--at-least", share, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session
+@nox.parametrize("torch", TORCH_RELEASES, ids=TORCH_RELEASES)
+def op_db(session: nox.Session, torch: str) -> None:
+    """All of torch's operator samples, stock against patched. Arguments go to `scripts.op_db`."""
+    install(session, f"torch=={torch}")
+    with tempfile.TemporaryDirectory() as folder:
+        stock, patched = f"{folder}/stock.jsonl", f"{folder}/patched.jsonl"
+        session.env["PYTHONDONTWRITEBYTECODE"] = None
+        session.run("python", "-m", "scripts.op_db", stock, "--stock", *session.posargs, success_codes=[0, 1])
+        session.run("python", "-m", "scripts.op_db", patched, *session.posargs)
+        session.run("python", "-m", "scripts.sweep", "compare", stock, patched)
 
 
 @nox.session

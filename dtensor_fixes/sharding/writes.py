@@ -15,7 +15,7 @@ from dtensor_fixes.sharding.plans import with_placement
 
 def written_tensors(op: torch._ops.OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments whose values the op changes, with lists unpacked."""
-    written = []
+    written: list[Any] = []
     for position, name in _written_parameters(op):
         argument = args[position] if position < len(args) else kwargs.get(name)
         written += argument if isinstance(argument, (list, tuple)) else [argument]

@@ -11,7 +11,6 @@ import importlib.util
 import os
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,6 +24,7 @@ def run(options: argparse.Namespace) -> int:
     if not options.stock:
         importlib.import_module("dtensor_fixes")
     import torch
+    import torch._dynamo  # once, and not in each worker
 
     from scripts.sweep.draw import draw_program
     from scripts.sweep.shrink import shrink
@@ -39,9 +39,10 @@ def run(options: argparse.Namespace) -> int:
         earlier, findings = journal.read(options.wrong_in)
         seed, numbers = earlier["seed"], _numbers_with("wrong", findings)
     settings = {"torch": torch.__version__, "stock": options.stock, "backend": backend, "seed": seed}
+    settings["keep_caches"] = options.keep_caches
     records = journal.resume(options.results, settings)
 
-    with Workers(backend) as workers:
+    with Workers(backend, options.keep_caches) as workers:
         for number in (number for number in numbers if number not in records):
             program = draw_program(seed, number)
             outcome = workers.run(program)
@@ -50,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
                 print(f"# program {number}: {workers.run(program).detail}\n{program}\n", flush=True)
             records[number] = {"number": number, **outcome._asdict(), "program": str(program)}
             journal.append(options.results, records[number])
-    print(_counts(records))
+    print(journal.counts(records))
     return int(bool(_numbers_with("wrong", records)))
 
 
@@ -63,18 +64,12 @@ def compare(options: argparse.Namespace) -> int:
     regressions = [patched[number] for number in shared if patched[number]["verdict"] in ("wrong", "error")]
     for record in regressions:
         print(f"# program {record['number']}: {record['verdict']}, {record['detail']}\n{record['program']}\n")
-    print(f"stock:   {_counts(stock)}\npatched: {_counts(patched)}\nregressions: {len(regressions)}")
+    print(f"stock:   {journal.counts(stock)}\npatched: {journal.counts(patched)}\nregressions: {len(regressions)}")
     return int(bool(regressions))
 
 
 def _numbers_with(verdict: str, records: dict[int, journal.Record]) -> list[int]:
     return [number for number, record in records.items() if record["verdict"] == verdict]
-
-
-def _counts(records: dict[int, journal.Record]) -> str:
-    counts = Counter(record["verdict"] for record in records.values())
-    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ("right", "wrong", "error", "skipped"))
-    return f"{len(records)} programs: {verdicts}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -91,6 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("--seed", type=int, default=0)
     command.add_argument("--backend", choices=("local", "gloo"), help="default: local, where torch has LocalTensorMode")
     command.add_argument("--wrong-in", type=Path, metavar="RESULTS", help="run only the wrong programs of another run")
+    command.add_argument("--keep-caches", action="store_true", help="let each program meet the plans of earlier ones")
     command.add_argument("--no-shrink", dest="shrink", action="store_false", help="record wrong programs as drawn")
 
     command = commands.add_parser("compare", help=compare.__doc__)

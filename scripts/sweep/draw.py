@@ -13,8 +13,8 @@ Choice = TypeVar("Choice")
 
 MESH_WEIGHTS = {(2,): 4, (3,): 4, (2, 2): 6, (3, 2): 5, (2, 1): 1}
 SIZE_WEIGHTS = {0: 1, 1: 3, 2: 4, 3: 4, 4: 8, 5: 4, 6: 8, 7: 3, 12: 6}
-DTYPE_WEIGHTS = {"float32": 6, "float64": 6, "int64": 3, "int32": 1, "bool": 1}
-MODE_WEIGHTS = {"forward": 3, "backward": 4, "inference": 1}
+DTYPE_WEIGHTS = {"float32": 6, "float64": 6, "bfloat16": 1, "float16": 1, "int64": 3, "int32": 1, "bool": 1}
+MODE_WEIGHTS = {"forward": 36, "backward": 50, "inference": 13, "compiled": 1}
 # Each group may share a placement list.
 FLOAT_REDUCTIONS = (("sum",), ("sum",), ("avg",), ("sum", "avg"), ("max",), ("min",), ("product",))
 INTEGER_REDUCTIONS = (("sum",), ("sum",), ("max",), ("min",), ("product",))
@@ -23,7 +23,8 @@ BOOL_REDUCTIONS = (("max",), ("min",))
 
 def draw_program(seed: int, number: int) -> Program:
     rng = random.Random(f"{seed}/{number}")
-    mesh = _weighted(rng, MESH_WEIGHTS)
+    mode = _weighted(rng, MODE_WEIGHTS)
+    mesh = (2,) if mode == "compiled" else _weighted(rng, MESH_WEIGHTS)  # every rank compiles for itself
     shape = tuple(_weighted(rng, SIZE_WEIGHTS) for _ in range(rng.choice((1, 2, 2, 2, 3))))
     start = _draw_input(rng, mesh, shape, _weighted(rng, DTYPE_WEIGHTS))
     x, steps = _example(start), []
@@ -31,7 +32,7 @@ def draw_program(seed: int, number: int) -> Program:
         step, x = _draw_valid_step(rng, mesh, x)
         steps.append(step)
     flattened = len(mesh) > 1 and rng.random() < 0.3
-    return Program(rng.getrandbits(32), mesh, flattened, _weighted(rng, MODE_WEIGHTS), start, tuple(steps))
+    return Program(rng.getrandbits(32), mesh, flattened, mode, start, tuple(steps))
 
 
 def _weighted(rng: random.Random, weights: dict[Choice, int]) -> Choice:

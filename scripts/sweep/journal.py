@@ -1,6 +1,7 @@
 """A run's results: a file of JSON lines, one for the run's settings and then one for each program."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -31,3 +32,10 @@ def resume(path: Path, settings: Record) -> dict[int, Record]:
 def append(path: Path, record: Record) -> None:
     with path.open("a") as file:
         file.write(json.dumps(record) + "\n")
+
+
+def counts(records: dict[int, Record]) -> str:
+    found = Counter(record["verdict"] for record in records.values())
+    verdicts = ", ".join(f"{found[verdict]} {verdict}" for verdict in ("right", "wrong", "error", "skipped"))
+    lost = sum(record["verdict"] == "wrong" and "after_write" in record["program"] for record in records.values())
+    return f"{len(records)} programs: {verdicts}; {lost} of the wrong ones write to a tensor"

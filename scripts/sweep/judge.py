@@ -17,6 +17,7 @@ from scripts.sweep.program import Input, Program, evaluate, random_values, run_s
 REDUCE = {"sum": torch.sum, "avg": torch.mean, "max": torch.amax, "min": torch.amin, "product": torch.prod}
 TOLERANCE = 1e-3
 NUDGE = 1e-6  # some rounding errors of float32
+HALF_NUDGE = 2e-2  # and of bfloat16
 
 
 class Outcome(NamedTuple):
@@ -75,29 +76,31 @@ def _fresh(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def judge(program: Program, ranks: RealRank) -> Outcome:
+def judge(program: Program, ranks: RealRank, keep_caches: bool = False) -> Outcome:
+    if not keep_caches:
+        _forget_earlier_programs()
     generator = torch.Generator().manual_seed(program.seed)
     wholes, shares = zip(*(_draw_shares(tensor, program.mesh, generator) for tensor in program.inputs))
     try:
         want = _run_plain(program, wholes)
     except (RuntimeError, IndexError, TypeError) as error:  # shrinking makes such programs, and so does backward
-        return Outcome("skipped", _describe(error))
+        return Outcome("skipped", describe(error))
     if not all(tensor.isfinite().all() for tensor in want.values()):
         return Outcome("skipped", "not finite")
 
     try:
         got = _run_distributed(program, ranks, shares, _cotangent(program, want["value"]))
     except Exception as error:
-        return Outcome("error", _describe(error))
+        return Outcome("error", describe(error))
 
     for name in want:
         for copy in got.get(name, [None]):
-            if difference := _difference(copy, want[name]):
+            if difference := _difference(program, copy, want[name]):
                 return Outcome("skipped" if _is_unstable(program, wholes, want) else "wrong", f"{name}: {difference}")
     return Outcome("right")
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
@@ -149,14 +152,14 @@ def _run_plain(program: Program, wholes: Sequence[torch.Tensor], nudge: float = 
 
 def _is_unstable(program: Program, wholes: Sequence[torch.Tensor], want: dict[str, torch.Tensor]) -> bool:
     """Whether rounding errors alone change the plain result, as when a mean of exactly 2 is cast to an integer."""
-    nudged_runs = (_run_plain(program, wholes, nudge) for nudge in (NUDGE, -NUDGE))
-    return any(_difference(run[name], want[name]) for run in nudged_runs for name in want)
+    size = HALF_NUDGE if program.has_half_precision else NUDGE
+    nudged_runs = (_run_plain(program, wholes, nudge) for nudge in (size, -size))
+    return any(_difference(program, run[name], want[name]) for run in nudged_runs for name in want)
 
 
 def _run_distributed(
     program: Program, ranks: RealRank, shares: Sequence[Sequence[torch.Tensor]], cotangent: torch.Tensor
 ) -> dict[str, list[torch.Tensor]]:
-    _forget_earlier_programs()
     with torch.inference_mode(program.mode == "inference"):
         local_inputs = [ranks.own(by_rank) for by_rank in shares]
         local_cotangent = ranks.own([cotangent] * math.prod(program.mesh))
@@ -166,7 +169,7 @@ def _run_distributed(
 
 
 def _forget_earlier_programs() -> None:
-    """A verdict must not depend on where a run was resumed, and torch's cache keys leave some arguments out."""
+    """Torch's cache keys leave some arguments out, so with its caches kept a verdict can depend on earlier programs."""
     DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
     if hasattr(torch._C, "_clear_DTensor_sharding_propagator_cache"):
         torch._C._clear_DTensor_sharding_propagator_cache()
@@ -180,12 +183,15 @@ def _distribute(tensor: Input, term: torch.Tensor, mesh: DeviceMesh) -> DTensor:
     return DTensor.from_local(local, mesh, placements, shape=torch.Size(tensor.shape), stride=stride)
 
 
-def _difference(got: torch.Tensor | None, want: torch.Tensor) -> str:
+def _difference(program: Program, got: torch.Tensor | None, want: torch.Tensor) -> str:
     if got is None:
         return "missing"
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"{got.dtype} {list(got.shape)} instead of {want.dtype} {list(want.shape)}"
-    if want.is_floating_point():
+    if want.is_floating_point() and program.has_half_precision and want.numel():
+        # Terms are rounded before they cancel, so the error goes by the largest number and not by each one's own size.
+        same = torch.allclose(got, want, rtol=0, atol=5 * HALF_NUDGE * (1 + float(want.abs().max())))
+    elif want.is_floating_point():
         same = torch.allclose(got, want, rtol=TOLERANCE, atol=TOLERANCE)
     else:
         same = torch.equal(got, want)

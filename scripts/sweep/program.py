@@ -29,13 +29,21 @@ class Program:
     seed: int  # of the values
     mesh: tuple[int, ...]
     flattened: bool  # whether mesh._flatten() has been called, which lets torch merge collectives
-    mode: str  # "forward", "backward" or "inference"
+    mode: str  # "forward", "backward", "inference" or "compiled"
     start: Input
     steps: tuple[Step, ...]
 
     @property
     def inputs(self) -> list[Input]:
         return [self.start, *(step.operand for step in self.steps if step.operand)]
+
+    @property
+    def writes(self) -> bool:
+        return any(after_write.__name__ in step.expression for step in self.steps)
+
+    @property
+    def has_half_precision(self) -> bool:
+        return "float16" in str(self)
 
     def __str__(self) -> str:
         def make(tensor: Input) -> str:
@@ -53,19 +61,26 @@ def redistribute(tensor: torch.Tensor, placements: Sequence[Placement]) -> torch
     return tensor.redistribute(placements=placements) if isinstance(tensor, DTensor) else tensor
 
 
+def after_write(tensor: torch.Tensor, write: Callable[[torch.Tensor], object]) -> torch.Tensor:
+    base = tensor.clone()
+    write(base)
+    return base
+
+
 _NAMES = {
     "torch": torch,
     "F": torch.nn.functional,
     "norm": torch.linalg.vector_norm,
     "inf": torch.inf,
     "redistribute": redistribute,
+    "after_write": after_write,
     **{kind.__name__: kind for kind in (Partial, Replicate, Shard, _StridedShard)},
 }
 
 
 def evaluate(expression: str, **tensors: torch.Tensor | None) -> Any:
     """The value of source text that this package drew. Programs are kept as text so that they print as they run."""
-    return eval(expression, {**_NAMES, **tensors})
+    return eval(expression, {"__name__": __name__, **_NAMES, **tensors})
 
 
 def random_values(shape: Sequence[int], dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
@@ -79,7 +94,15 @@ def random_values(shape: Sequence[int], dtype: torch.dtype, generator: torch.Gen
 def run_steps(
     program: Program, inputs: Sequence[torch.Tensor], after_step: Callable[[torch.Tensor], torch.Tensor] = lambda x: x
 ) -> torch.Tensor:
-    x, *operands = inputs
-    for step in program.steps:
-        x = after_step(evaluate(step.expression, x=x, y=operands.pop(0) if step.operand else None))
-    return x
+    functions = [evaluate(f"lambda x, y: {step.expression}") for step in program.steps]
+
+    def run(x: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+        operands = list(rest)
+        for step, function in zip(program.steps, functions):
+            x = after_step(function(x, operands.pop(0) if step.operand else None))
+        return x
+
+    if program.mode == "compiled" and isinstance(inputs[0], DTensor):
+        torch._dynamo.reset()
+        return torch.compile(run, backend="aot_eager")(*inputs)
+    return run(*inputs)

@@ -78,9 +78,54 @@ POINTWISE = (
     "torch._foreach_mul([x], {scalar})[0]",
 )
 
+USED_TWICE = (
+    "x.tanh() + x",
+    "torch.cat([x, x], {dim})",
+    "(x.abs(), x)[1]",
+    "(x.transpose({dim}, {other_dim}).abs(), x)[1]",
+    "(x.select({dim}, 0), x)[1]",
+    "x - x.sum({dim}, keepdim=True)",
+)
+
+_WRITTEN_VIEWS = (
+    "x",
+    "x.select({dim}, -1)",
+    "x.narrow({dim}, 1, 2)",
+    "x[1::2]",
+    "x[..., 1:]",
+    "x.chunk(2, {dim})[-1]",
+    "x.transpose({dim}, {other_dim})[:2]",
+    "x.diagonal()",
+    "x.view({shape})[1:]",
+    "x[1:].select({dim}, 0)",
+    "x.detach()[:1].data",
+)
+_WRITES = (
+    "{view}.zero_()",
+    "{view}.fill_({{scalar}})",
+    "{view}.mul_({{scalar}})",
+    "{view}.add_({{scalar}})",
+    "{view}.abs_()",
+    "{view}.cumsum_(0)",
+    "{view}.copy_({view} * 3)",
+    "torch._foreach_neg_([{view}])",
+    "torch.mul({view} + 1, 2, out={view})",
+)
+# Each stands for a copy of `x` as it is after the write.
+WRITES = tuple(f"after_write(x, lambda x: {write.format(view=view)})" for view in _WRITTEN_VIEWS for write in _WRITES)
+
 # Here `y` is drawn with as many rows as `x` has columns.
 MATMULS = ("x @ y", "x @ y", "F.linear(x, y.t(), y.sum(0))")
 
 REDISTRIBUTIONS = ("redistribute(x, [{placements}])",)
 
-FAMILY_WEIGHTS = {REDUCTIONS: 7, VIEWS: 4, CASTS: 2, POINTWISE: 5, MATMULS: 1, REDISTRIBUTIONS: 2}
+FAMILY_WEIGHTS = {
+    REDUCTIONS: 7,
+    VIEWS: 4,
+    CASTS: 2,
+    POINTWISE: 5,
+    MATMULS: 1,
+    REDISTRIBUTIONS: 2,
+    USED_TWICE: 2,
+    WRITES: 4,
+}

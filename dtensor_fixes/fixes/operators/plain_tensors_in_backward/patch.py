@@ -31,7 +31,7 @@ def replicating_in_formulas(run_backward: Callable[..., Any]) -> Callable[..., A
             return run_backward(t_outputs, *args, **kwargs)
         with contextlib.ExitStack() as hooks:
             for node in _nodes_behind(t_outputs):
-                if _formula_of(type(node)) in _formulas_in_use:
+                if _formula_of(node.__class__) in _formulas_in_use:
                     hooks.enter_context(node.register_prehook(functools.partial(_set_implicit_replication, True)))
                     hooks.enter_context(node.register_hook(functools.partial(_set_implicit_replication, False)))
             return run_backward(t_outputs, *args, **kwargs)
@@ -44,9 +44,9 @@ def _set_implicit_replication(is_allowed: bool, *gradients: object) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _formula_of(node_class: type) -> str | None:
+def _formula_of(node_class: type) -> str:
     is_built_in = not issubclass(node_class, torch.autograd.function.BackwardCFunction)
-    return node_class.__name__.lower().partition("backward")[0] if is_built_in else None
+    return node_class.__name__.lower().partition("backward")[0] if is_built_in else ""
 
 
 def _nodes_behind(outputs: Sequence[Any]) -> Iterator[Any]:

@@ -36,7 +36,7 @@ def _is_same_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _fsdp_params_of(parameter: DTensor) -> list[Any]:
-    groups = set()
+    groups: set[Any] = set()
     for reference in list(_module_state_mapping.values()):
         state = reference()
         # A module has several groups from 2.12, and then refuses to give just one.

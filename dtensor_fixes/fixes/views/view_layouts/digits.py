@@ -18,7 +18,8 @@ def placements_after_reshape(spec: DTensorSpec, shape: Sequence[int]) -> list[Pl
     strides = _digit_strides(spec)
     if strides is None:
         return None
-    placements, ranks, placed = list(spec.placements), spec.mesh.shape, []
+    placements, ranks = list(spec.placements), spec.mesh.shape
+    placed: list[tuple[int, int]] = []
     for mesh_dim, stride in sorted(strides.items()):
         span = stride * ranks[mesh_dim]
         fitting = [dim for dim in range(len(shape)) if stride % math.prod(shape[dim + 1 :]) == 0]
@@ -38,7 +39,8 @@ def _digit_strides(spec: DTensorSpec) -> dict[int, int] | None:
     strides: dict[int, int] = {}
     ranks = spec.mesh.shape
     for dim, cuts in mesh_cuts(spec.placements, ranks, spec.ndim).items():
-        length, taken = spec.shape[dim], []
+        length = spec.shape[dim]
+        taken: list[tuple[int, int]] = []
         for mesh_dim, placement in cuts:
             chunk, rest = divmod(length, ranks[mesh_dim] * split_factor_of(placement))
             if rest or not chunk:
