@@ -5,7 +5,7 @@ _READER = "torch.distributed.checkpoint.filesystem:FileSystemReader"
 FIX = Fix(
     id="mislabelled-chunks",
     symptom="A checkpoint that stock torch saved from an uneven FSDP + TP parameter does not load",
-    errors=("exceeds dimension size",),
+    errors=("mismatch sizes", "exceeds dimension size"),
     cause=(
         "From 2.10, saving labels each rank's rows with the offset and size that cutting from left to right would "
         "give. For some sizes those labels cover the tensor, so the save succeeds, but the last chunks hold other "

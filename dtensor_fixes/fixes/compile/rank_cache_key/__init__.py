@@ -1,0 +1,26 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="rank-cache-key",
+    symptom="Where ranks share a cache folder, one runs the graph that another compiled, with the wrong offsets",
+    cause=(
+        "Tracing through a DTensor writes the rank's offsets, sizes and process groups into the graph. Dynamo's "
+        "precompile cache, and from 2.12 AOTAutograd's, find that graph by what is the same on every rank."
+    ),
+    change=(
+        "AOTAutograd's key of a graph with a DTensor includes the rank, as does every precompile key of a distributed "
+        "job, except under compile_on_one_rank. A restart finds each rank's own entry."
+    ),
+    affected=Releases("2.10"),
+    reports=("pytorch/pytorch#188390",),
+    patches=(
+        Decorate("torch._dynamo.package:CompilePackage.source_id_from_fn", by="with_rank_in_source_id"),
+        Decorate(
+            "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCacheDetails.__init__",
+            by="with_rank_in_details",
+            releases=Releases("2.12"),
+        ),
+    ),
+    # Before it, a DTensor went into the key with its whole mesh, coordinate included.
+    landmarks=("torch.distributed.tensor._api:DTensor._stable_hash_for_caching",),
+)

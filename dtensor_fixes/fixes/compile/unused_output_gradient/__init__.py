@@ -1,0 +1,21 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+
+_AOT = "torch._functorch._aot_autograd"
+_META = f"{_AOT}.schemas:SubclassCreationMeta"
+
+FIX = Fix(
+    id="unused-output-gradient",
+    symptom="Backward fails if a compiled function returns a DTensor that the loss does not use",
+    errors=("we encountered a tensor subclass where we guessed its", "Expected a DTensor tangent"),
+    cause=(
+        "Autograd fills in the gradient of an unused output with plain zeros, and the compiled backward expects a "
+        "DTensor."
+    ),
+    change="The zeros are made a DTensor on the output's mesh, with no collective. Other plain gradients are refused.",
+    affected=Releases("2.9"),
+    reports=("pytorch/pytorch#173123",),
+    patches=(
+        Decorate(f"{_META}.make_runtime_safe", by="keeping_the_mesh", reads=attributes(_META, "original_subclass")),
+        Decorate(f"{_AOT}.runtime_wrappers:AOTDispatchAutograd.process_runtime_tangent", by="distributing_plain_zeros"),
+    ),
+)
