@@ -15,6 +15,7 @@ from meta_overrides.unbacked import (
     defer_check,
     defer_equal_sizes,
     is_unbacked,
+    is_undecided,
     may_be_empty,
     override,
     to_opmath,
@@ -23,10 +24,12 @@ from meta_overrides.unbacked import (
 __all__ = [
     "alpha_dropout",
     "batch_norm",
+    "channel_shuffle",
     "feature_alpha_dropout",
     "feature_dropout",
     "instance_norm",
     "layer_calls",
+    "max_unpool",
     "upsample",
 ]
 
@@ -45,10 +48,13 @@ def layer_calls(call_function: CallFunction) -> CallFunction:
     return with_call_rules(call_function, rules)
 
 
-def _group_norm_rule(input: Any, num_groups: Any, *args: Any, **kwargs: Any) -> None:
+def _group_norm_rule(input: Any, num_groups: Any, weight: Any = None, bias: Any = None, eps: Any = None) -> None:
     if is_unbacked(input) and input.ndim >= 2 and isinstance(num_groups, int) and num_groups > 0:
         values = input.size(0) * input.size(1) // num_groups * math.prod(input.shape[2:])
         defer_check(values != 1, _ONE_VALUE_MESSAGE)
+        for per_channel in (weight, bias):
+            if isinstance(per_channel, torch.Tensor):
+                defer_equal_sizes(per_channel.shape, input.shape[1:2], "Expected a weight and a bias for each channel")
 
 
 def _batch_norm_rule(
@@ -218,3 +224,33 @@ def upsample(stock: OpKernel, self: torch.Tensor, output_size: Sequence[Size], *
     if is_unbacked((self.shape[1:], output_size)):
         return stock(self, output_size, *args)
     return empty_like_sample((*self.shape[:2], *output_size), stock, self, output_size, *args)
+
+
+@override
+def channel_shuffle(stock: OpKernel, self: torch.Tensor, groups: int) -> torch.Tensor:
+    if self.ndim < 3 or groups < 1 or not may_be_empty(self):
+        return stock(self, groups)
+    channels = self.size(1)
+    torch._check(channels % groups == 0, lambda: "Number of channels must be divisible by groups.")
+    sources = torch.arange(channels, device=self.device).view(groups, channels // groups).T.flatten()
+    return _in_format_of(self, self.index_select(1, sources))
+
+
+@override
+def max_unpool(
+    stock: OpKernel, self: torch.Tensor, indices: torch.Tensor, output_size: Sequence[Size], *window: Sequence[int]
+) -> torch.Tensor:
+    """`max_unpool2d`, and `max_unpool3d`, which also takes the stride and the padding of its window."""
+    defer_equal_sizes(self.shape, indices.shape, "Expected shape of indices to be same as that of the input tensor")
+    if not is_undecided(self.size(0) == 0):
+        return stock(self, indices, output_size, *window)
+    # A batch of two has no shortcut, so that torch's own checks of all the other arguments run on it.
+    pair = stock(self.new_empty(2, *self.shape[1:]), indices.new_empty(2, *indices.shape[1:]), output_size, *window)
+    first = self.ndim - len(output_size)
+    planes = self.new_zeros(*self.shape[:first], math.prod(output_size))
+    result = planes.scatter(-1, indices.flatten(first), self.flatten(first)).view(self.size(0), *pair.shape[1:])
+    return result if window or self.device.type != "cpu" else _in_format_of(self, result)
+
+
+def _in_format_of(input: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    return result.contiguous(memory_format=torch._prims_common.suggest_memory_format(input))

@@ -68,6 +68,7 @@ def cross_entropy_loss(
     ignore_index: Size = -100,
     label_smoothing: float = 0.0,
 ) -> torch.Tensor:
+    _defer_one_weight_per_class(self, weight)
     if self.ndim != target.ndim:
         _defer_one_index_per_position(self, target)
         return stock(self, target, weight, reduction, ignore_index, label_smoothing)
@@ -105,6 +106,7 @@ def nll_loss_nd(
     ignore_index: Size = -100,
 ) -> torch.Tensor:
     _defer_one_index_per_position(self, target)
+    _defer_one_weight_per_class(self, weight)
     if self.ndim in (1, 2, 4) or target.ndim != self.ndim - 1 or not may_be_empty(self):
         return stock(self, target, weight, reduction, ignore_index)
     # Other ranks are viewed as images, with a size of -1 that an empty tensor would leave ambiguous.
@@ -116,3 +118,9 @@ def nll_loss_nd(
 def _defer_one_index_per_position(scores: torch.Tensor, target: torch.Tensor) -> None:
     if scores.ndim > 1:
         defer_equal_sizes((scores.size(0), *scores.shape[2:]), target.shape, _TARGET_SIZE_MESSAGE)
+
+
+def _defer_one_weight_per_class(scores: torch.Tensor, weight: torch.Tensor | None) -> None:
+    if weight is not None and scores.ndim > 0:
+        classes = scores.size(0 if scores.ndim == 1 else 1)
+        defer_equal_sizes(weight.shape, [classes], "weight tensor should be defined either for all or no classes")

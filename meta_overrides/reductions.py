@@ -62,11 +62,10 @@ def _shifted_to_zero(scores: torch.Tensor, dim: int) -> torch.Tensor:
 
 def _largest(values: torch.Tensor, dims: Sequence[int]) -> torch.Tensor:
     """`amax` with `keepdim`, but -inf for no values, which `amax` refuses."""
-    padding = []
-    for dim in reversed(range(values.ndim)):
-        padding += [0, int(dim in dims and is_undecided(values.size(dim) == 0))]
-    if any(padding):
-        values = torch.constant_pad_nd(values, padding, -math.inf)
+    for dim in dims:
+        if is_undecided(values.size(dim) == 0):
+            # Moved last, because torch 2.9 refuses an empty dimension that comes after a padded one.
+            values = torch.constant_pad_nd(values.movedim(dim, -1), [0, 1], -math.inf).movedim(-1, dim)
     return values.amax(dims, keepdim=True)
 
 

@@ -60,6 +60,8 @@ KERNELS = {
     "layers": {
         "batch_norm in evaluation": lambda x, y: F.batch_norm(x, ramp(x, 4), ramp(x, 4), ramp(x, 4)),
         "instance_norm": lambda x, y: F.instance_norm(x[:, None]),
+        "channel_shuffle": lambda x, y: F.channel_shuffle(torch.cat([x, y[:, :2]], 1)[..., None], 2),
+        "max_unpool, forward": lambda x, y: F.max_unpool1d(squares(x).detach(), squares(y).argsort(2) * 3, 2),
         "dropout of all": lambda x, y: F.dropout1d(squares(x), 1.0) + F.alpha_dropout(squares(x), 1.0, True),
     },
     "attention": {

@@ -50,7 +50,7 @@ def test_counts_that_really_differ_are_refused_at_run_time():
     for program in (F.mse_loss, F.cross_entropy, lambda rows, _: F.binary_cross_entropy(rows, y[:3])):
         call = compiled(lambda keep, also, program=program: program(x[keep], y[also]), backend=BACKEND)
         call(mask_of(3), mask_of(3))
-        with refusal(RuntimeError):
+        with refusal(RuntimeError, AssertionError):  # Inductor may get there first, with its own check of sizes
             call(mask_of(2), mask_of(3))
 
 
