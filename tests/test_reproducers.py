@@ -10,6 +10,8 @@ from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.recognition import installed_version
 from tests.programs import run_command
 
+ONLY_SAVE_TIME = {"redistribute-plan-hints", "strided-select"}
+
 
 @functools.cache
 def check(library):
@@ -33,5 +35,6 @@ def test_stock_fails_where_recorded_and_patched_passes(fix):
         assert not re.match("crashed|hung|the reproducer could not start|the checking process", detail)
         # An exception's type comes first, except in the reproducer's own assertions.
         assert not re.match(r"\w+: ", detail) or any(error in detail for error in fix.errors), "users cannot find it"
+        assert fix.id in row["patched"]["effects"].split() or fix.id in ONLY_SAVE_TIME, "effects() does not list it"
     else:
         assert outcomes in [("passed", "passed"), ("skipped", "skipped")], row

@@ -125,6 +125,7 @@ class Kernel(Register):
     """
 
     entries = "dtensor_fixes.patching.kernels:kernel_entries"
+    observer = DecorateCompiler.observer
     filled_by = "torch._meta_registrations"
 
     def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:

@@ -78,7 +78,15 @@ def test_rounding_ties_and_unspecified_values_are_no_findings(dtype):
         for x in (long, wide, wide * 100 + 1000, pending):
             x.sum(), x.mean(0), x.norm(), x.var(), x.softmax(0), x.cumsum(0), x.abs().amax()
         (wide.t() @ wide).full_tensor()
-        pending > 0, pending.floor(), pending.long(), pending.reciprocal(), pending.argmax(1), pending.sort(1)
+        (
+            pending > 0,
+            pending.floor(),
+            pending.long(),
+            pending.reciprocal(),
+            pending.argmax(1),
+            ties.max(1),
+            pending.sort(1),
+        )
         ties.topk(2, 1), ties.sort(1), (ties / 0).sum(0), ties.log().exp()
         replicated = ties.redistribute(placements=[Replicate()])
         F.dropout(replicated).sin(), torch.rand_like(replicated).cos(), torch.empty_like(replicated).detach().fill_(1)

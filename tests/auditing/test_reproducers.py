@@ -14,6 +14,8 @@ from dtensor_fixes.reproducers.harness import NotApplicable, isolated
 # Faults that no eager DTensor op shows. docs/check-your-job.md names these kinds.
 AREAS_WITHOUT_EAGER_OPS = {"checkpoint", "compile", "libraries", "sizes"}
 OUT_OF_SIGHT = {
+    "data-assignment": "assigning to .data is not an op",
+    "local-map-shape": "local_map is not an op",
     "strided-distribute-order": "distribute_tensor is not an op on DTensors",
 }
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.distributed.tensor import DTensor
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.misdescribed import is_misdescribed, note_existing_parameters, note_parameter
 
 _MISDESCRIBED = (
@@ -30,6 +31,7 @@ def refusing_misdescribed_layouts(original: Callable[..., Any]) -> Callable[...,
     @functools.wraps(original)
     def describe_chunks(self: DTensor, *args: Any, **kwargs: Any) -> Any:
         if is_misdescribed(self):
+            note_effect("fsdp-over-interleaved", "checkpoint", f"{self.placements} is refused")
             raise NotImplementedError(_describe_misdescribed(self))
         return original(self, *args, **kwargs)
 

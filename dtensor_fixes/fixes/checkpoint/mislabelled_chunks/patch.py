@@ -20,6 +20,8 @@ import torch
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata, MetadataIndex, TensorStorageMetadata
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, ReadItem
 
+from dtensor_fixes.patching.effects import note_effect
+
 
 def relabelling_chunks(original: Callable[..., Metadata]) -> Callable[..., Metadata]:
     @functools.wraps(original)
@@ -72,6 +74,9 @@ def _relabel_if_wrong(reader: Any, metadata: Metadata, fqn: str, chunks: list[Ch
         return
     if _stored_shape(reader, metadata, fqn, filled[-1]) in (None, tuple(filled[-1].sizes)):
         return
+    note_effect(
+        "mislabelled-chunks", "checkpoint", f"the chunks of '{fqn}' are read by their stored sizes, not their labels"
+    )
     shapes = [_stored_shape(reader, metadata, fqn, chunk) for chunk in chunks]
     entry = metadata.state_dict_metadata[fqn]
     stored = sum(shape[dim] for shape in shapes if shape is not None)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.strided_boxes import ShardBox, box_view, interleaved_boxes
 
 
@@ -16,6 +17,11 @@ def copying_every_box(original: Callable[..., None]) -> Callable[..., None]:
             entry: Any = local_state_dict.get(key)
             is_waiting = isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], DTensor)
             if is_waiting and (boxes := interleaved_boxes(entry[0])):
+                note_effect(
+                    "strided-broadcast-state-dict",
+                    "set_model_state_dict",
+                    f"'{key}' with {entry[0].placements} is filled box by box",
+                )
                 local_state_dict[key] = _filled_from(entry[0], entry[1], boxes.values())
         original(local_state_dict, keys, *args, **kwargs)
 

@@ -13,6 +13,7 @@ from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata
 from torch.distributed.checkpoint.planner import WriteItem
 from torch.distributed.tensor import DTensor
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.strided_boxes import ShardBox, box_view, interleaved_boxes
 
 
@@ -21,6 +22,11 @@ def one_write_item_per_box(original: Callable[..., list[WriteItem]]) -> Callable
     def __create_write_items__(self: DTensor, fqn: str, object: Any) -> list[WriteItem]:
         items = original(self, fqn, object)
         if len(items) == 1 and (boxes := _checkpoint_boxes(self)):
+            note_effect(
+                "strided-checkpoints",
+                "checkpoint save",
+                f"'{fqn}' with {self.placements} is written as {len(boxes)} chunks",
+            )
             return [_write_item_for_box(items[0], box) for box in boxes.values()]
         return items
 
@@ -32,6 +38,9 @@ def one_chunk_per_box(original: Callable[..., list[ChunkStorageMetadata]]) -> Ca
     def __create_chunk_list__(self: DTensor) -> list[ChunkStorageMetadata]:
         chunks = original(self)  # also refuses Partial placements
         if len(chunks) == 1 and (boxes := _checkpoint_boxes(self)):
+            note_effect(
+                "strided-checkpoints", "checkpoint load", f"a shard of {self.placements} is read as {len(boxes)} chunks"
+            )
             return [ChunkStorageMetadata(box.global_offsets, box.sizes) for box in boxes.values()]
         return chunks
 

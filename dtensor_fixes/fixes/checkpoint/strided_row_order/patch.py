@@ -6,6 +6,7 @@ from typing import Any
 from torch.distributed.tensor.placement_types import Placement
 
 from dtensor_fixes.geometry import Integer, divides
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.coordinates import Coordinate, rank_on
 from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, split_factor_of
 
@@ -23,6 +24,11 @@ def with_mesh_dims_in_cut_order(original: Callable[..., Any]) -> Callable[..., A
         **kwargs: Any,
     ) -> Any:
         if my_coordinate is not None and has_strided_shard(placements):
+            # Asking whether a symbolic size divides would guard.
+            if all(isinstance(n, int) for n in global_shape) and _order_matters(global_shape, mesh_shape, placements):
+                note_effect(
+                    "strided-row-order", "shard offsets", f"{placements}: rows are counted as fully_shard cuts them"
+                )
             by_dim = mesh_cuts(placements, mesh_shape, len(global_shape))
             cuts = [cut for dim_cuts in by_dim.values() for cut in dim_cuts]
             mesh_shape = [mesh_shape[cut.mesh_dim] for cut in cuts]
@@ -45,6 +51,7 @@ def with_chunks_in_cut_order(original: Callable[..., Any]) -> Callable[..., Any]
     ) -> Any:
         if not _order_matters(global_shape, mesh_shape, placements):
             return original(global_shape, mesh_shape, my_coordinate, placements)
+        note_effect("strided-row-order", "shard offsets", f"{placements}: rows are counted as fully_shard cuts them")
         cuts = [cut for dim_cuts in mesh_cuts(placements, mesh_shape, len(global_shape)).values() for cut in dim_cuts]
         local_shape, global_offsets, local_offsets, sizes = original(
             global_shape,

@@ -16,6 +16,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from dtensor_fixes.patching.effects import note_effect
+
 VIEW_LIBRARIES = ("torch", "einops", "_operator", "builtins")
 
 
@@ -26,6 +28,9 @@ def with_views_replayed(compile_graph: Callable[..., Any]) -> Callable[..., Any]
         if not views:
             return compile_graph(self, gm, example_inputs, **kwargs)
 
+        note_effect(
+            "compiled-views", "torch.compile", f"{len(views)} views of DTensors are taken after the graph has run"
+        )
         num_outputs = len(gm.graph.output_node().args[0])
         epilogue, operands = _split_off_epilogue(gm, list(views.values()))
         compiled = compile_graph(self, gm, example_inputs, **kwargs)

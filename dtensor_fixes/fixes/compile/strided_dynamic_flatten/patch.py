@@ -7,6 +7,7 @@ from torch.distributed.tensor._ops._view_ops import Flatten
 from torch.distributed.tensor.placement_types import Shard
 
 from dtensor_fixes.geometry import Integer, depends_on_data
+from dtensor_fixes.patching.effects import note_effect
 
 
 def specializing_split_factor(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,6 +26,12 @@ def specializing_split_factor(original: Callable[..., Any]) -> Callable[..., Any
             if isinstance(rule := self.rule[output_dim], Flatten):
                 # The dimensions flattened in front of the sharded one multiply to the split factor.
                 for dim in range(rule.input_dims[0].input_dim, p.dim):  # type: ignore[attr-defined]
+                    if isinstance(sizes[dim], torch.SymInt):
+                        note_effect(
+                            "strided-dynamic-flatten",
+                            "flatten",
+                            f"dimension {dim} is made static, as the split factor of {p!r}",
+                        )
                     # Fixing the global size too makes it a constant in every expression derived from it.
                     _specialized_if_backed(self.global_input_shape[dim])
                     sizes[dim] = _specialized_if_backed(sizes[dim])

@@ -6,6 +6,7 @@ from typing import Any
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.strided_layout import has_strided_shard
 
 
@@ -16,6 +17,10 @@ def keeping_shard_order(original: Callable[..., DTensor]) -> Callable[..., DTens
             return original(inner_tensors, flatten_spec, outer_size, outer_stride)
         placements, meta, shard_order, requires_grad = flatten_spec
         tensor = original(inner_tensors, (placements, meta, None, requires_grad), outer_size, outer_stride)
+        if shard_order is not None:
+            note_effect(
+                "strided-graph-boundary", "torch.compile", f"{placements} keeps its order across the edge of a graph"
+            )
         tensor._spec = _with_shard_order(tensor._spec, shard_order)
         return tensor
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from torch.types import py_sym_types
 
+from dtensor_fixes.patching.effects import note_effect
+
 
 def keeping_first_provider(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
@@ -11,6 +13,8 @@ def keeping_first_provider(original: Callable[..., None]) -> Callable[..., None]
         first = tracer.sympy_expr_tracker.get(obj.node.expr) if isinstance(obj, py_sym_types) else None
         original(obj, tracer, proxy)
         if first is not None:
+            if tracer.sympy_expr_tracker[obj.node.expr] is not first:
+                note_effect("symint-proxy-cycle", "torch.compile", f"the size {obj} keeps the node that first gave it")
             tracer.sympy_expr_tracker[obj.node.expr] = first
 
     return set_proxy_slot

@@ -8,6 +8,7 @@ from torch_checkpointing.dtensor_metadata import DTensorShardingMetadata
 from torch_checkpointing.resharding import LoadPlan
 from torch_checkpointing.resharding_utils import get_fqn_from_nested_path
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.box_search import overlap_candidates
 from dtensor_fixes.sharding.misdescribed import Layout, may_be_misdescribed
 from dtensor_fixes.sharding.strided_boxes import ShardBox, shard_boxes
@@ -29,6 +30,7 @@ def planning_box_by_box(original: Callable[..., Any]) -> Callable[..., Any]:
         for path, groups in interleaved.items():
             wanted = _boxes_of(target_metadata[path], dist.get_rank() if dist.is_initialized() else 0)
             fqn = get_fqn_from_nested_path(path)
+            note_effect("interleaved-resharding", "checkpoint load", f"'{fqn}' is resharded as {len(wanted)} boxes")
             _check_layouts(fqn, target_metadata[path], [group.sharding_metadata for group in groups])
             if plans := _load_plans(fqn, wanted, groups):
                 info.nested_path_to_load_plans[path] = plans
@@ -44,6 +46,7 @@ def refusing_several_boxes(original: Callable[..., Any]) -> Callable[..., Any]:
     def compute_local_shard_info(metadata: DTensorShardingMetadata, rank: int) -> Any:
         box = original(metadata, rank)
         if _interleaves(metadata) and len(_boxes_of(metadata, rank)) > 1:
+            note_effect("interleaved-resharding", "checkpoint save", f"{metadata.placements} is refused")
             raise NotImplementedError(
                 f"Under {metadata.placements}, rank {rank} holds several separate parts of a tensor of shape "
                 f"{metadata.global_shape}, which one offset cannot describe. Redistribute it to Shard or Replicate "

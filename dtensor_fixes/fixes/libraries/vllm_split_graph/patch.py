@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from dtensor_fixes.patching.effects import note_effect
 from fx_partition.split import split_graph
 
 # Raise this whenever the same graph would be split into different pieces.
@@ -39,6 +40,9 @@ def split_into_items(graph: GraphModule, splitting_ops: list[str], **options: bo
     call_of_each_target = {node.target: node for node in graph.graph.nodes if node.op == "call_function"}
     ops = [target for target, node in call_of_each_target.items() if should_split(node, splitting_ops)]
     stitched, pieces = split_graph(graph, ops, **options)
+    note_effect(
+        "vllm-split-graph", "split_graph", f"the graph is cut into {len(pieces)} pieces by this package's splitter"
+    )
     return stitched, [SplitItem(p.submod_name, p.graph_id, p.is_splitting_graph, p.graph) for p in pieces]
 
 

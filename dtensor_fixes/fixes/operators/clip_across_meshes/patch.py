@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from dtensor_fixes.patching.effects import note_effect
+
 
 def taking_norm_per_mesh(get_total_norm: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     @functools.wraps(get_total_norm)
@@ -13,6 +15,7 @@ def taking_norm_per_mesh(get_total_norm: Callable[..., torch.Tensor]) -> Callabl
         tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
         if not (groups := _by_mesh(tensors)):
             return get_total_norm(tensors, norm_type, error_if_nonfinite, *args, **kwargs)
+        note_effect("clip-across-meshes", "get_total_norm", f"the norms of {len(groups)} meshes are reduced one by one")
         norms = [_as_plain(get_total_norm(group, norm_type, False, *args, **kwargs)) for group in groups]
         # Order 0 counts the tensors that are not zero, and counts add up.
         return get_total_norm(norms, float(norm_type) or 1.0, error_if_nonfinite)
@@ -27,6 +30,11 @@ def clipping_per_mesh(clip: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         if groups := _by_mesh([each for each in parameters if each.grad is not None]):
+            note_effect(
+                "clip-across-meshes",
+                "clip_grads_with_norm_",
+                f"the gradients of {len(groups)} meshes are clipped apart",
+            )
             total_norm = _as_plain(total_norm)
         for group in groups or [parameters]:
             clip(group, max_norm, total_norm, *args, **kwargs)

@@ -3,6 +3,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor._api import DTensor
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.plans import replicated
 
 
@@ -14,4 +15,5 @@ def copy_identity(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict
             f"{op} cannot resize a DTensor of shape {tuple(out.shape)} to {tuple(identity.shape)}. "
             "Pass an out tensor of that shape."
         )
+    note_effect("eye-out", op, f"the identity is built whole, and written to {out.placements}")
     return out.copy_(DTensor(identity, replicated(out._spec), requires_grad=False))

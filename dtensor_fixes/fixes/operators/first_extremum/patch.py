@@ -10,6 +10,7 @@ from torch.distributed.tensor._redistribute import redistribute_local_tensor
 from torch.distributed.tensor.placement_types import Replicate, Shard
 
 from dtensor_fixes.geometry import is_known
+from dtensor_fixes.sharding.effects import note_call
 from dtensor_fixes.sharding.plans import contiguous_spec, named_arguments, reduced, replicated
 from dtensor_fixes.sharding.shard_sizes import sharded_dim
 from dtensor_fixes.sharding.strided_layout import along_dim
@@ -47,6 +48,8 @@ def find_first_extremum(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs
         DTensor(each.contiguous(), contiguous_spec(mesh, placements, shape, each.dtype), requires_grad=False)
         for each in results[-len(op._schema.returns) :]
     )
+    if cutting:
+        note_call("first-extremum", op, tensor, wrapped, "each rank's candidates are all-gathered")
     return wrapped if len(wrapped) > 1 else wrapped[0]
 
 

@@ -9,6 +9,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
+from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.plans import local_schema, plans_of, replicated, specs_in, starting_from, with_input_specs
 from dtensor_fixes.sharding.strategies import has_strategy, schema_info_for
 from dtensor_fixes.sharding.writes import into_placements, out_of_place_variant, written_tensors
@@ -114,4 +115,5 @@ def _as_passed(flat: Sequence[Any], op_info: OpInfo) -> Sequence[Any]:
 
 def _write_back(original: torch.Tensor, result: torch.Tensor, used: DTensorSpec, given: DTensorSpec) -> None:
     if result is not original:
+        note_move("in-place-redistribution", "an in-place op", used, given, "the write is carried back")
         original.copy_(into_placements(result, used, given))

@@ -13,6 +13,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.coordinates import coordinate_on
 
 # Autograd nodes that keep a gradient's values and their order. cross_entropy reshapes, and autocast casts.
@@ -80,6 +81,9 @@ def log_softmax_backward_handler(op_call: torch._ops.OpOverload, args: Any, kwar
         dtype = torch.promote_types(output.dtype, torch.float32)
         local_grad = grad.redistribute(mesh, placements)._local_tensor.to(dtype)
         group = (mesh, _find_all_reduce_mesh_dim(placements, dim))
+        note_effect(
+            "loss-parallel-gradient", op_call, f"the gradient of {placements} is summed over classes by an all-reduce"
+        )
         total = all_reduce(local_grad.sum(dim, keepdim=True), "sum", group)
         result = local_grad - log_probs.to(dtype).exp() * total
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.distributed.tensor._api import DTensor
 
+from dtensor_fixes.patching.effects import note_effect
+
 # Of the ops that have been given a DTensor, such as "slicescatter" for the node SliceScatterBackward0.
 _formulas_in_use: set[str] = set()
 
@@ -40,6 +42,8 @@ def replicating_in_formulas(run_backward: Callable[..., Any]) -> Callable[..., A
 
 
 def _set_implicit_replication(is_allowed: bool, *gradients: object) -> None:
+    if is_allowed and (node := torch._C._current_autograd_node()) is not None:
+        note_effect("plain-tensors-in-backward", node.name(), "plain tensors in this formula count as replicated")
     DTensor._op_dispatcher._allow_implicit_replication = is_allowed
 
 

@@ -7,6 +7,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpInfo
 from torch.distributed.tensor.placement_types import Partial
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.partials import is_masked
 
 _LOOKUPS = frozenset({torch.ops.aten.embedding.default, torch.ops.aten.gather.default})
@@ -48,5 +49,8 @@ def needing_no_mask(reduce: Callable[..., torch.Tensor]) -> Callable[..., torch.
 def _zero_foreign_rows(local: torch.Tensor, spec: DTensorSpec) -> None:
     for buffer in [placement.mask_buffer for placement in spec.placements if is_masked(placement)]:
         if buffer.data is not None:  # it is None on a mesh dimension of one rank
+            note_effect(
+                "lookup-mask", "a lookup", f"other ranks' rows are zeroed at once in a result with {spec.placements}"
+            )
             local.masked_fill_(buffer.data if buffer.data.ndim == local.ndim else buffer.data.unsqueeze(-1), 0)
             buffer.release_mask()

@@ -8,12 +8,14 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpStrategy
 from torch.distributed.tensor.placement_types import Placement
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.partials import mixes_reductions, pending_reduction
 from dtensor_fixes.sharding.plans import Plan, specs_in
 
 
 def refuse_mixed_partials(placements: Sequence[Placement] | None) -> None:
     if placements is not None and mixes_reductions(placements):
+        note_effect("mixed-partials", "placements", f"{tuple(placements)} is refused")
         reductions = " and ".join(dict.fromkeys(filter(None, map(pending_reduction, placements))))
         raise ValueError(
             f"Mixed Partial reduce types are not supported in the same placement list, but got {tuple(placements)}. "

@@ -3,6 +3,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.distributed._functional_collectives import _are_we_tracing
+
+from dtensor_fixes.patching.effects import note_effect
 
 Transform = Callable[[Any, torch.Tensor], torch.Tensor]
 
@@ -14,6 +17,9 @@ def keep_sign(power: Transform) -> Transform:
     def signed_power(self: Any, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_complex():  # it has no sign
             return power(self, tensor)
+        # Only on a CPU can the values be read without a wait.
+        if not tensor.is_cpu or _are_we_tracing() or tensor.lt(0).any():
+            note_effect("negative-norm-partial", "redistribute", f"the terms of {self!r} keep their signs")
         return power(self, tensor.abs()).copysign(tensor)
 
     return signed_power

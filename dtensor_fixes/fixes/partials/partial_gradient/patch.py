@@ -6,6 +6,7 @@ import torch
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Replicate
 
+from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.plans import with_placement
 
 
@@ -19,6 +20,14 @@ def reduce_gradient(redistribute: Callable[..., torch.Tensor]) -> Callable[..., 
         if options.get("is_backward"):
             for mesh_dim, placement in enumerate(target_spec.placements):
                 if placement.is_partial():
+                    if current_spec.placements[mesh_dim].is_partial():
+                        note_move(
+                            "partial-gradient",
+                            "redistribute (backward)",
+                            current_spec,
+                            target_spec,
+                            "an all-reduce is added",
+                        )
                     target_spec = with_placement(target_spec, mesh_dim, Replicate())
         return redistribute(local_tensor, current_spec, target_spec, **options)
 

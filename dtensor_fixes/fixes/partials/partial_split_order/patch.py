@@ -4,6 +4,7 @@ from typing import Any
 
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
+from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.partials import is_masked, pending_reduction
 
 
@@ -15,6 +16,10 @@ def split_after_reducing(plan: Callable[..., list[Any]]) -> Callable[..., list[A
         # Dividing into terms commutes with every other reduction. Masking indices commutes with none.
         if "product" not in pending and not (pending and any(map(is_masked, dst_spec.placements))):
             return steps
+        if any(map(_splits_into_terms, steps[:-1])):
+            note_move(
+                "partial-split-order", "redistribute", src_spec, dst_spec, "reduced before it is split into terms"
+            )
         last_steps = {step.mesh_dim: step for step in steps}
         return sorted(steps, key=lambda step: step is last_steps[step.mesh_dim] and _splits_into_terms(step))
 

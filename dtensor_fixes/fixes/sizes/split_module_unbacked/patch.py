@@ -9,6 +9,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from dtensor_fixes.patching.effects import note_effect
 from fx_partition.nodes import Symbol, expressions_in, plain_symbol
 from fx_partition.reshapes import Reshapes
 from fx_partition.sources import Read, SymbolSources, anchor_of
@@ -62,6 +63,11 @@ def early_size_reads(module: GraphModule, partition_of: dict[Node, int]) -> Iter
 
     try:
         for read in missing_size_reads(module, partition_of):
+            note_effect(
+                "split-module-unbacked",
+                "split_module",
+                "a data-dependent size is read in the partition where it arises",
+            )
             write(read)
         yield partition_of
     finally:

@@ -7,6 +7,7 @@ from torch._prims_common import make_contiguous_strides_for
 from torch.distributed.tensor import _api
 from torch.distributed.tensor.placement_types import Placement
 
+from dtensor_fixes.patching.effects import note_effect
 from meta_overrides.unbacked import is_unbacked, is_undecided
 
 
@@ -19,6 +20,9 @@ def with_any_strides(original: Callable[..., Any]) -> Callable[..., Any]:
         # The releases that have this function give a Partial tensor a replicated gradient.
         default_placements = getattr(_api, "_normalize_placements_for_grad", tuple)
         placements = ctx.grad_placements or default_placements(spec.placements)
+        note_effect(
+            "unbacked-local-gradient", "to_local (backward)", f"the gradient with {placements} is made contiguous"
+        )
         strides = make_contiguous_strides_for(spec.shape)
         grad = _api.DTensor.from_local(
             grad_output.contiguous(), spec.mesh, placements, shape=spec.shape, stride=strides

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import DecorateCompiler, Fix, Releases
 
 FIX = Fix(
     id="unbacked-roll-inductor",
@@ -8,6 +8,8 @@ FIX = Fix(
     cause="Inductor has a decomposition of its own for roll, which branches on whether the input is empty.",
     change="For an input that may be empty, gather with indices that are right for any length.",
     affected=Releases("2.16"),
-    patches=(Decorate("torch._inductor.decomposition:roll", by="rolling_any_length", tables="inductor_tables"),),
+    patches=(
+        DecorateCompiler("torch._inductor.decomposition:roll", by="rolling_any_length", tables="inductor_tables"),
+    ),
     requires=("unbacked-indexing",),
 )

@@ -6,6 +6,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor.placement_types import Shard
 
+from dtensor_fixes.patching.effects import note_effect
 from meta_overrides.unbacked import Size, is_unbacked, is_undecided
 
 Method = Callable[..., torch.Tensor]
@@ -19,6 +20,9 @@ def reducing_any_length(original: Method) -> Method:
         length, ranks = tensor.size(self.dim), mesh.size(mesh_dim)
         if not _needs_general_path(self, length, ranks) or mesh.get_coordinate() is None:
             return original(self, tensor, mesh, reduce_op, mesh_dim)
+        note_effect(
+            "unbacked-shards", "redistribute", f"to {self!r}: a data-dependent length is padded for a reduce-scatter"
+        )
         padded = _rows_padded_to(tensor.movedim(self.dim, 0), _chunk_length(length, ranks) * ranks)
         chunk = original(Shard(0), padded, mesh, reduce_op, mesh_dim)
         own_length, _ = _shard_span(length, ranks, mesh.get_local_rank(mesh_dim))
@@ -35,6 +39,9 @@ def gathering_any_length(original: Method) -> Method:
         length, ranks = current_logical_shape[self.dim], mesh.size(mesh_dim)
         if not _needs_general_path(self, length, ranks):
             return original(self, local_tensor, mesh, mesh_dim, current_logical_shape)
+        note_effect(
+            "unbacked-shards", "redistribute", f"from {self!r}: a data-dependent length is padded for an all-gather"
+        )
         chunk = _rows_padded_to(local_tensor.movedim(self.dim, 0), _chunk_length(length, ranks))
         padded = original(Shard(0), chunk, mesh, mesh_dim, [chunk.size(0) * ranks, *chunk.shape[1:]])
         return _cut(padded, 0, 0, length).movedim(0, self.dim).contiguous()
@@ -100,6 +107,7 @@ def _shard_span(length: Size, ranks: int, rank: int) -> tuple[Size, Size]:
     """The length and the start of a rank's shard, as `torch.chunk` cuts."""
     chunk = _chunk_length(length, ranks)
     start = torch.sym_min(chunk * rank, length)
+    note_effect("unbacked-shards", "shard size", f"the length {length} is cut without a guard")
     return torch.sym_max(torch.sym_min(chunk, length - chunk * rank), 0), start
 
 

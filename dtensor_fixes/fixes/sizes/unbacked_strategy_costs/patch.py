@@ -7,6 +7,8 @@ import torch
 from torch.distributed.tensor._op_schema import OpSpec, OpStrategy
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from dtensor_fixes.patching.effects import note_effect
+
 Select = Callable[..., OpSpec]
 
 # The same on every rank, so that all of them pick the same collectives.
@@ -33,6 +35,9 @@ def _select_by_estimates(select: Select, strategy: OpStrategy, *args: Any, **kwa
     costs = (cost for option in strategy.strategies for row in option.redistribute_cost or () for cost in row)
     if not any(map(_depends_on_data, costs)):
         return select(strategy, *args, **kwargs)
+    note_effect(
+        "unbacked-strategy-costs", "sharding propagation", "a strategy is chosen by estimates of data-dependent sizes"
+    )
     estimated = list(map(copy.copy, strategy.strategies))
     for option in estimated:
         option.redistribute_cost = [list(map(_estimate, row)) for row in option.redistribute_cost]

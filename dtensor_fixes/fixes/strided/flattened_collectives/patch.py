@@ -10,6 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor.placement_types import Partial, Placement, Shard, _StridedShard
 
 from dtensor_fixes.geometry import divides
+from dtensor_fixes.patching.effects import note_effect
 
 # A _TransformInfo: the change of placement on one mesh dimension.
 TransformStep = Any
@@ -51,6 +52,12 @@ def merge_only_where_exact(optimize: Callable[..., list[TransformStep]]) -> Call
                 merged = optimize(_with_one_logical_shape(run), device_mesh, src_placements, dst_placements)
                 optimized += merged if len(merged) == 1 else run
             else:
+                if len(run) > 1 and not run[0].src_dst_placements[0].is_replicate():
+                    note_effect(
+                        "flattened-collectives",
+                        "redistribute",
+                        f"{src_placements} -> {dst_placements}: one collective per mesh dimension",
+                    )
                 optimized += run
             for step in run:
                 placements[step.mesh_dim] = step.src_dst_placements[1]

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch.distributed._functional_collectives import _are_we_tracing
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.chunk_check import refuse_other_chunks
 
 
@@ -14,6 +15,9 @@ def checking_local_shape(forward: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         result = forward(ctx, local, mesh, placements, run_check, shape, *rest)
         if run_check and shape and mesh.get_coordinate() is not None and not _are_we_tracing():
+            note_effect(
+                "from-local-check", "from_local", f"the ranks compare their local shapes with those of {placements}"
+            )
             refuse_other_chunks(local, result._spec, "from_local")
         return result
 

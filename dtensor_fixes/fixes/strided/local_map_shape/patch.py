@@ -10,6 +10,7 @@ from torch.distributed._functional_collectives import _are_we_tracing, all_reduc
 from torch.distributed.tensor._api import DTensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.chunk_check import refuse_other_chunks
 from dtensor_fixes.sharding.plans import with_placements
 from dtensor_fixes.sharding.shard_sizes import has_equal_shards, sharded_dim
@@ -48,6 +49,10 @@ def _with_true_shape(tensor: DTensor) -> DTensor:
     for mesh_dim, dim in enumerate(dims):
         if dim is not None:
             shape[dim] = int(all_reduce(torch.tensor(shape[dim], device=mesh.device_type), "sum", (mesh, mesh_dim)))
+    if shape != list(tensor.shape):
+        note_effect(
+            "local-map-shape", "local_map", f"all-reduces give a result with {tensor.placements} the shape {shape}"
+        )
     stride = make_contiguous_strides_for(shape)
     result = DTensor.from_local(local, mesh, tensor.placements, shape=torch.Size(shape), stride=stride)
     refuse_other_chunks(local, result._spec, "local_map")

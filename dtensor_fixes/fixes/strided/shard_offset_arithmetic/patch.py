@@ -1,11 +1,13 @@
 from collections.abc import Sequence
 
+from torch._guards import detect_fake_mode
 from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
 from dtensor_fixes.geometry import Cut, Integer, shard_size, size_and_first_index
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.coordinates import Coordinate, rank_on
-from dtensor_fixes.sharding.strided_layout import split_factor_of
+from dtensor_fixes.sharding.strided_layout import has_strided_shard, split_factor_of
 
 
 def compute_shape_and_offset(
@@ -31,6 +33,12 @@ def compute_shape_and_offset(
                 Cut(mesh_shape[mesh_dim], rank_on(my_coordinate, mesh_dim), split_factor_of(placement))
             )
 
+    if not skip_offset and has_strided_shard(placements) and detect_fake_mode() is not None:
+        note_effect(
+            "shard-offset-arithmetic",
+            "compute_local_shape_and_global_offset",
+            f"{placements}: computed without tensors",
+        )
     shape, offset = list(global_shape), [0] * len(cuts)
     for dim, dim_cuts in enumerate(cuts):
         if dim_cuts:

@@ -9,6 +9,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Placement, Replicate
 
 from dtensor_fixes.geometry import divides
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.strided_layout import MeshCut, along_dim, has_strided_shard, mesh_cuts
 
 
@@ -32,6 +33,9 @@ def distributing_in_cut_order(original: Callable[..., DTensor]) -> Callable[...,
         if src_data_rank is not None:
             # A broadcast, unlike the scatter that it stands in for, overwrites its argument.
             tensor = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        note_effect(
+            "strided-distribute-order", "distribute_tensor", f"{placements}: cut as fully_shard cuts, after a broadcast"
+        )
         uncut = list(placements)
         for cut in deferred:
             uncut[cut.mesh_dim] = Replicate()

@@ -1,13 +1,14 @@
 from collections.abc import Sequence
 
 import torch
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed._functional_collectives import AsyncCollectiveTensor, _are_we_tracing
 from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._collective_utils import pad_tensor
 from torch.distributed.tensor.placement_types import Shard, _StridedShard
 
 from dtensor_fixes.geometry import Cut, Integer, chunk_of, divides, shard_size, split_into_groups
+from dtensor_fixes.patching.effects import note_effect
 
 
 def gather_strided_shards(
@@ -19,6 +20,10 @@ def gather_strided_shards(
 ) -> torch.Tensor:
     """All-gather the shards on `mesh_dim` and put their rows back in order, as a contiguous tensor."""
     dim, size, num_chunks = self.dim % local_tensor.ndim, current_logical_shape[self.dim], mesh.size(mesh_dim)
+    if _are_we_tracing():
+        note_effect(
+            "strided-gather", "redistribute", f"{self!r} -> Replicate(): the all-gather is traced without offsets"
+        )
     padded = _padded_to_longest_shard(local_tensor, dim, size, num_chunks, self.split_factor)
     # Stacking along a new first dimension is the collective's own layout, so it costs no copy.
     stacked = Shard(0)._to_replicate_tensor(padded.unsqueeze(0), mesh, mesh_dim, [num_chunks, *padded.shape])

@@ -6,6 +6,7 @@ from torch.distributed.tensor._redistribute import _TransformInfo
 from torch.distributed.tensor.placement_types import Placement, Replicate
 
 from dtensor_fixes.geometry import Integer, shard_size
+from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.strided_layout import MeshCut, cuts_at, has_interleaved_cut, has_strided_shard, mesh_cuts
 
 CutsByDim = dict[int, list[MeshCut]]
@@ -20,6 +21,8 @@ def planning_in_cut_order(original: Callable[..., list[_TransformInfo]]) -> Call
         target = mesh_cuts(dst_spec.placements, src_spec.mesh.shape, src_spec.ndim)
         if has_interleaved_cut(source) or has_interleaved_cut(target):
             return original(src_spec, dst_spec)  # interleaved rows: there is no order to follow
+        if _plan_in_cut_order(src_spec, dst_spec, source, target):
+            note_move("strided-gather-order", "redistribute", src_spec, dst_spec, "planned in the order of the cuts")
         return _plan_in_cut_order(src_spec, dst_spec, source, target)
 
     return _gen_transform_infos_non_cached

@@ -4,6 +4,8 @@ from typing import Any
 
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
+from dtensor_fixes.patching.effects import note_effect
+
 
 def plan_interleaved_layouts(plan: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(plan)
@@ -18,4 +20,5 @@ def _claiming_no_false_order(spec: DTensorSpec) -> DTensorSpec:
         return spec
     if DTensorSpec._maybe_convert_StridedShard_to_shard_order(spec.placements, spec.mesh) is not None:
         return spec
+    note_effect("strided-interleaved", "redistribute", f"{spec.placements} is planned as interleaved rows")
     return DTensorSpec(spec.mesh, spec.placements, spec.tensor_meta, use_strided_shard_as_shard_order=False)

@@ -3,11 +3,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
 from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.tensor.placement_types import Placement, _StridedShard
 
 from dtensor_fixes.geometry import Cut, Integer, depends_on_data, shard_runs, shard_size, size_and_first_index
 from dtensor_fixes.offset_mode import OffsetMode
+from dtensor_fixes.patching.effects import note_effect
 
 
 @maybe_run_for_local_tensor
@@ -70,6 +72,10 @@ def _size_and_offsets(
 ) -> tuple[Integer, Any]:
     if isinstance(rank, int) and not 0 <= rank < num_chunks:
         raise IndexError(f"Expected a rank from 0 to {num_chunks - 1}, got {rank}.")
+    if detect_fake_mode() is not None:
+        note_effect(
+            "strided-offsets", "local_shard_size_and_offset", f"{placement!r}: computed without tensors or symbols"
+        )
     cuts = [Cut(num_chunks, rank, placement.split_factor)]
     if mode is OffsetMode.NONE:
         return shard_size(size, cuts), None

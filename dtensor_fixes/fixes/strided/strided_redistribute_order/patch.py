@@ -5,7 +5,9 @@ from typing import Any
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
 from torch.distributed.tensor.placement_types import Shard, _StridedShard
 
-from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts
+from dtensor_fixes.sharding.effects import note_move
+from dtensor_fixes.sharding.shard_sizes import has_equal_shards
+from dtensor_fixes.sharding.strided_layout import has_interleaved_cut, has_strided_shard, mesh_cuts
 
 
 def planning_with_explicit_order(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -14,6 +16,8 @@ def planning_with_explicit_order(original: Callable[..., Any]) -> Callable[..., 
         self: Any, src_spec: DTensorSpec, dst_spec: DTensorSpec, full_tensor_shape: tuple[int, ...]
     ) -> Any:
         if _strided_dim_has_several_cuts(src_spec, dst_spec):
+            if _stock_may_misread(src_spec) or _stock_may_misread(dst_spec):
+                note_move("strided-redistribute-order", "redistribute", src_spec, dst_spec, "planned in cut order")
             ndim = len(full_tensor_shape)
             src_spec, dst_spec = _with_explicit_order(src_spec, ndim), _with_explicit_order(dst_spec, ndim)
         return original(self, src_spec, dst_spec, full_tensor_shape)
@@ -45,3 +49,9 @@ def _with_explicit_order(spec: DTensorSpec, ndim: int) -> DTensorSpec:
     return DTensorSpec(
         spec.mesh, tuple(placements), spec.tensor_meta, tuple(order), use_strided_shard_as_shard_order=False
     )
+
+
+def _stock_may_misread(spec: DTensorSpec) -> bool:
+    cuts = mesh_cuts(spec.placements, spec.mesh.shape, spec.ndim)
+    is_symbolic = not all(isinstance(size, int) for size in spec.shape)  # Asking whether it divides would guard.
+    return is_symbolic or has_interleaved_cut(cuts) or not all(has_equal_shards(spec, dim) for dim in cuts)

@@ -4,6 +4,8 @@ import torch
 from torch.distributed._composable_state import _module_state_mapping
 from torch.distributed.tensor._api import DTensor
 
+from dtensor_fixes.sharding.effects import note_move
+
 
 def data_property() -> tuple[str, property]:
     return "data", property(torch.Tensor.data.__get__, assign_data)
@@ -24,6 +26,7 @@ def assign_data(self: DTensor, new: Any) -> None:
         )
     if any(manager.sharded_state.name != "SHARDED" for manager in managers):
         raise RuntimeError("This parameter's module is unsharded. Call reshard() on it before assigning to .data.")
+    note_move("data-assignment", "Tensor.data", self._spec, new._spec, "the assignment reaches the local tensor")
     torch.Tensor.data.__set__(self, new)
     local = new._local_tensor.detach()
     self._local_tensor, self._spec = local.contiguous() if managers else local, new._spec

@@ -14,6 +14,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.utils._python_dispatch import _detect_infra_mode, _disable_current_modes, is_traceable_wrapper_subclass
 
+from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.plans import reduced
 from dtensor_fixes.sharding.writes import into_placements
 
@@ -90,6 +91,9 @@ class GatheredCopies:
                 other.is_stale = True
         if (record := self.by_storage.get(storage)) is None:
             return
+        note_move(
+            "gathered-view-writes", record.view_op, record.spec, record.base_spec, "a write to the view is carried back"
+        )
         if _has_changed(record):
             raise RuntimeError(
                 f"This write cannot reach the base of its view. {record.view_op} had to redistribute the base from "
