@@ -7,6 +7,8 @@ import dtensor_fixes
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.reproducers.harness import compiled, isolated, make_mesh
 
+CASTS = ["aten._to_copy.default", "aten.to.dtype"]
+
 
 def here(offset):
     return f"{__file__}:{inspect.currentframe().f_back.f_lineno + offset}"
@@ -15,11 +17,12 @@ def here(offset):
 @isolated(fake=2)
 def test_a_changed_plan_is_listed_once_with_its_line_and_collective():
     before, pending = dtensor_fixes.effects(), DTensor.from_local(torch.ones(3), make_mesh(2), [Partial()])
-    with torch.inference_mode():
-        pending.long(), pending.long()
-    [effect] = set(dtensor_fixes.effects()) - set(before)
+    for inference in (False, True, False, True):  # Which of the two stock gets wrong depends on the release.
+        with torch.inference_mode(inference):
+            pending.long()
+    effect, *others = set(dtensor_fixes.effects()) - set(before)
     assert (effect.id, effect.location) == ("partial-cast", here(-2))
-    assert effect.op in ("aten.to.dtype", "aten._to_copy.default")
+    assert sorted(each.op for each in [effect, *others]) in (CASTS, CASTS[:1], CASTS[1:])
     assert "[P(sum)] -> [R], after an all-reduce over mesh dimension 0" in effect.detail
 
 

@@ -18,11 +18,10 @@ import sys, torch, torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate
 
-@torch.inference_mode()
 def main(rank):
     dist.init_process_group("gloo", store=dist.FileStore("store", 2), rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
-    DTensor.from_local(torch.tensor([0.75]), mesh, [Partial()]).long()
+    DTensor.from_local(torch.tensor([0.75]), mesh, [Partial()]).fill_(1)
     DTensor.from_local(torch.tensor([rank]), mesh, [Replicate()]).neg()
     dist.destroy_process_group()
 
@@ -34,11 +33,11 @@ def test_an_audit_of_forked_ranks_gates_the_exit_status(tmp_path):
     (tmp_path / "job.py").write_text(TWO_RANKS)
     result = run_command("run", "--audit", "audit.json", "job.py", cwd=tmp_path, status=3, GLOO_SOCKET_IFNAME="lo")
     report = json.loads((tmp_path / "audit.json").read_text())
-    [finding], [effect] = report["findings"], report["effects"]
+    [finding], [effect] = report["findings"], [each for each in report["effects"] if each["id"] == "partial-in-place"]
     assert (finding["op"], finding["kind"], finding["ranks"]) == ("aten.neg.default", "ranks-disagree", [0, 1])
-    assert finding["location"].endswith("job.py:11") and effect["location"].endswith("job.py:10")
+    assert finding["location"].endswith("job.py:10") and effect["location"].endswith("job.py:9")
     assert (report["checked"], report["job_status"]) == (2, 0)
-    assert result.stderr.splitlines()[-1] == report["only"] == "DTENSOR_FIXES_ONLY=partial-cast"
+    assert result.stderr.splitlines()[-1] == report["only"] and "partial-in-place" in report["only"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from torch.distributed.tensor.placement_types import Placement, Shard, _StridedS
 from dtensor_fixes.geometry import Cut, Integer, shard_size, size_and_first_index
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.coordinates import Coordinate, rank_on
-from dtensor_fixes.sharding.strided_layout import has_strided_shard, split_factor_of
+from dtensor_fixes.sharding.strided_layout import split_factor_of
 
 
 def compute_shape_and_offset(
@@ -33,7 +33,7 @@ def compute_shape_and_offset(
                 Cut(mesh_shape[mesh_dim], rank_on(my_coordinate, mesh_dim), split_factor_of(placement))
             )
 
-    if not skip_offset and has_strided_shard(placements) and detect_fake_mode() is not None:
+    if not skip_offset and any(cuts) and detect_fake_mode() is not None:
         note_effect(
             "shard-offset-arithmetic",
             "compute_local_shape_and_global_offset",
