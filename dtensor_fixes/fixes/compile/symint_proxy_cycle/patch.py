@@ -13,7 +13,8 @@ def keeping_first_provider(original: Callable[..., None]) -> Callable[..., None]
         first = tracer.sympy_expr_tracker.get(obj.node.expr) if isinstance(obj, py_sym_types) else None
         original(obj, tracer, proxy)
         if first is not None:
-            if tracer.sympy_expr_tracker[obj.node.expr] is not first:
+            # Only a value from arithmetic that is yet to be traced could come to depend on itself.
+            if obj.node.expr.is_Symbol and "_compute_proxy" in repr(getattr(getattr(proxy, "f", None), "func", None)):
                 note_effect("symint-proxy-cycle", "torch.compile", f"the size {obj} keeps the node that first gave it")
             tracer.sympy_expr_tracker[obj.node.expr] = first
 
