@@ -22,6 +22,12 @@ OUT_OF_SIGHT = {
 FIXES = [fix for fix in CATALOG if CATALOG.area_of(fix) not in AREAS_WITHOUT_EAGER_OPS and fix.library == "torch"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def stock():
+    with dtensor_fixes.disabled():
+        yield
+
+
 @pytest.mark.parametrize(
     "fix", [fix for fix in FIXES if fix.affected.include(installed_version("torch"))], ids=lambda fix: fix.id
 )
@@ -31,7 +37,6 @@ def test_a_silently_wrong_reproducer_is_flagged(fix):
 
     @isolated(gloo=group["gloo"], fake=group["fake"], rank=group["rank"])
     def run_audited():
-        dtensor_fixes.revert()
         with dtensor_fixes.audit() as result, pytest.raises(Exception) as failure:
             reproduce.__wrapped__()
         if "silently wrong" not in str(failure.value):
