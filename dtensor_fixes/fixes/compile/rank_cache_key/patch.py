@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 
+from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.tracing import compiles_for_every_rank
 
 
@@ -21,6 +22,7 @@ def with_rank_in_source_id(original: Callable[..., str]) -> Callable[..., str]:
         source_id, rank = original(fn), _rank_in_job()
         if rank is None or compiles_for_every_rank():
             return source_id
+        note_effect("rank-cache-key", "torch.compile", "precompiled code is looked up by rank")
         return hashlib.sha256(f"{source_id}:rank {rank}".encode()).hexdigest()
 
     return source_id_from_fn
@@ -32,6 +34,7 @@ def with_rank_in_details(original: Callable[..., None]) -> Callable[..., None]:
         original(self, gm, example_inputs, *args, **kwargs)
         rank = _rank_in_job()
         if rank is not None and not compiles_for_every_rank() and _uses_dtensors(gm, example_inputs):
+            note_effect("rank-cache-key", "torch.compile", "a graph with DTensors is cached by rank")
             self.dtensor_rank = rank  # Every attribute goes into the key.
 
     return __init__

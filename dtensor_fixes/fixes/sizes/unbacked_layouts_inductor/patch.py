@@ -8,6 +8,7 @@ from torch._inductor.lowering import lowerings
 from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from dtensor_fixes.patching.effects import note_effect
 from meta_overrides.unbacked import is_unbacked, is_undecided
 
 _TYPICAL_SIZE = 8192
@@ -28,6 +29,8 @@ def with_settled_layouts(original: Callable[..., Any]) -> Callable[..., Any]:
 def ordering_by_estimates(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def same_ordered(sizes: Sequence[Any], stride: Sequence[Any]) -> Any:
+        if any(map(free_unbacked_symbols, stride)):
+            note_effect("unbacked-layouts-inductor", "torch.compile", "data-dependent strides are ordered by estimates")
         # Only the order is taken from these, for a buffer that may have any layout.
         return original(sizes, [_estimated_stride(each) for each in stride])
 
@@ -46,6 +49,7 @@ def lowering_tables() -> list[dict[Any, Any]]:
 def _settled(operand: Any, example: torch.Tensor) -> Any:
     if not is_unbacked(example) or _has_fixed_layout(operand) or not _layout_is_undecided(example):
         return operand
+    note_effect("unbacked-layouts-inductor", "aten.bmm", "an operand with a data-dependent layout is made contiguous")
     return ir.ExternKernel.require_contiguous(operand)
 
 
