@@ -18,6 +18,7 @@ from torch.distributed.tensor.placement_types import Replicate
 from dtensor_fixes.sharding.effects import noting_plans
 from dtensor_fixes.sharding.extensions import Extension, extensions_by_op
 from dtensor_fixes.sharding.plans import Plan, plans_of, specs_in, starting_from, with_input_specs, with_placement
+from dtensor_fixes.sharding.strategies import has_strategy
 
 Propagate = Callable[[Any, OpSchema], OutputSharding]
 # The position of an input, and a mesh dimension to replicate it over.
@@ -35,7 +36,7 @@ def planning_with(propagate: Propagate, options: Sequence[dict[str, Any]]) -> Pr
         given = planned = _normalized(op_schema, normalizers)
         while True:
             sharding = propagate(self, planned)
-            present = _placement_classes(planned, sharding)
+            present = _concerns_of(planned, sharding)
             sharding = _amended(planned, sharding, [each for each in amendments if each.concerns in present])
             remedy = _review(planned, sharding, [each for each in rules if each.concerns in present])
             if not remedy:
@@ -85,12 +86,13 @@ def _review(schema: OpSchema, sharding: OutputSharding, rules: list[Extension]) 
     return remedy
 
 
-def _placement_classes(schema: OpSchema, sharding: OutputSharding) -> set[str | None]:
+def _concerns_of(schema: OpSchema, sharding: OutputSharding) -> set[str | None]:
     """The values of `concerns` that this plan answers to."""
     planned = sharding.redistribute_schema.args_schema if sharding.needs_redistribute else ()
     specs = specs_in((*schema.args_schema, *planned, sharding.output_spec))
     classes = {type(placement) for spec in specs for placement in spec.placements}
-    return {None, *(base.__name__ for each in classes for base in each.__mro__)}
+    names = {base.__name__ for each in classes for base in each.__mro__}
+    return {None, *names} if has_strategy(schema.op) else {None, "decomposition", *names}
 
 
 def _cheapest_remedy(plan: Plan, mesh_dims: list[int]) -> Remedy:

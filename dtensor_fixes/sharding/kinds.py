@@ -25,7 +25,8 @@ _PLAN_ATTRIBUTES = (
 class _Stage(Extend):
     """A step of the hook. With no `ops`, it is for every operator but `except_ops`.
 
-    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs.
+    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs. With
+    "decomposition", it sees only those of ops that have no strategy of their own.
     """
 
     hook = "dtensor_fixes.sharding.hook:planning_with"

@@ -11,7 +11,7 @@ FIX = Fix(
     ),
     change="It is traced with the shapes of shards too. If it then computes anything else, the inputs are gathered.",
     affected=Releases("2.11"),
-    patches=(Rule("depends_on_local_size"),),
+    patches=(Rule("depends_on_local_size", concerns="decomposition"),),
     landmarks=("torch.distributed.tensor._decompositions:DecompShardingStrategy.has_decomp",),
     requires=("in-place-redistribution",),
 )

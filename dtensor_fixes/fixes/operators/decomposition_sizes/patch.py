@@ -34,7 +34,7 @@ class NumbersUsed(TorchDispatchMode):
 
 def depends_on_local_size(plan: Plan, mesh_dim: int) -> bool:
     mesh = plan.used[0].mesh
-    if has_strategy(plan.schema.op) or mesh.size(mesh_dim) == 1:
+    if mesh.size(mesh_dim) == 1:
         return False
     shards = [(spec, dim) for spec in plan.used if (dim := sharded_dim(spec, mesh_dim)) is not None]
     if not shards or len(plan.used) != len(specs_in(plan.schema.args_schema)):

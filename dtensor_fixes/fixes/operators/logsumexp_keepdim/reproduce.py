@@ -1,0 +1,12 @@
+import torch
+from torch.distributed.tensor import Shard, distribute_tensor
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
+
+
+@isolated(gloo=2)
+def reproduce() -> None:
+    whole = torch.randn(3, 4)
+    got = distribute_tensor(whole, make_mesh(2), [Shard(1)]).logsumexp(0, keepdim=True)
+    assert got.placements == (Shard(1),), "silently wrong: the sharded dimension"
+    assert_same(got, whole.logsumexp(0, keepdim=True))
