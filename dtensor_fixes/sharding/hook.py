@@ -88,8 +88,9 @@ def _review(schema: OpSchema, sharding: OutputSharding, rules: list[Extension]) 
 
 def _concerns_of(schema: OpSchema, sharding: OutputSharding) -> set[str | None]:
     """The values of `concerns` that this plan answers to."""
-    planned = sharding.redistribute_schema.args_schema if sharding.needs_redistribute else ()
-    specs = specs_in((*schema.args_schema, *planned, sharding.output_spec))
+    specs = [*schema.args_spec, *specs_in(sharding.output_spec)]
+    if sharding.needs_redistribute:
+        specs += specs_in(sharding.redistribute_schema.args_schema)
     classes = {type(placement) for spec in specs for placement in spec.placements}
     names = {base.__name__ for each in classes for base in each.__mro__}
     return {None, *names} if has_strategy(schema.op) else {None, "decomposition", *names}

@@ -16,7 +16,7 @@ NATIVE_DISPATCH = Releases("2.10")
 
 _SCHEMA = "torch.distributed.tensor._op_schema"
 _PLAN_ATTRIBUTES = (
-    *attributes(f"{_SCHEMA}:OpSchema", "op args_schema kwargs_schema schema_info"),
+    *attributes(f"{_SCHEMA}:OpSchema", "op args_schema args_spec kwargs_schema schema_info"),
     *attributes(f"{_SCHEMA}:OutputSharding", "output_spec redistribute_schema needs_redistribute"),
     *attributes("torch.distributed.tensor._dtensor_spec:DTensorSpec", "mesh placements tensor_meta"),
 )

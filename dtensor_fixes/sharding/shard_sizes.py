@@ -40,13 +40,17 @@ def has_equal_shards(spec: DTensorSpec, dim: int) -> bool:
 
 
 def has_empty_shard(spec: DTensorSpec, dim: int) -> bool:
+    return shortest_shard(spec, dim) == 0
+
+
+def shortest_shard(spec: DTensorSpec, dim: int) -> int | None:
     cuts = mesh_cuts(spec.placements, spec.mesh.shape, spec.ndim).get(dim, [])
     if not all(isinstance(n, int) for n in (spec.shape[dim], *(split_factor_of(cut.placement) for cut in cuts))):
-        return False  # asking would put guards on the size
+        return None  # asking would put guards on the size
     sizes = {spec.shape[dim]}
     for cut in cuts:
         ranks, factor = spec.mesh.size(cut.mesh_dim), split_factor_of(cut.placement)
         # Shards never grow from one rank to the next, and plain ones that are not empty come in two sizes at most.
         telling = (0, ranks - 1) if factor == 1 or cut is cuts[-1] else range(ranks)
         sizes = {shard_size(size, [Cut(ranks, rank, factor)]) for size in sizes for rank in telling}
-    return 0 in sizes
+    return min(sizes)

@@ -1,5 +1,6 @@
 """Strategies for one mesh dimension. Replicating everything is always on offer, so none of them lists it."""
 
+import re
 from collections.abc import Iterator
 
 from torch._prims_common import canonicalize_dim
@@ -17,6 +18,8 @@ _MAX_MODE = 2
 def pointwise(arguments: Arguments) -> Iterator[Option]:
     for dim, inputs in broadcast_shards(tensors_among(arguments)):
         yield Option(Shard(dim), inputs)
+    if "grad_output" in arguments:  # a backward op is linear in it
+        yield Option(Partial(), {"grad_output": Partial()})
 
 
 def log_sigmoid(arguments: Arguments) -> Iterator[Option]:
@@ -78,7 +81,9 @@ def by_sample(arguments: Arguments) -> Iterator[Option]:
 def has_no_channel(plan: Plan, mesh_dim: int) -> bool:
     """These kernels take an empty batch at most, and torch's own strategies shard the channels too."""
     dim = sharded_dim(plan.used[0], mesh_dim)
-    return dim is not None and has_empty_shard(plan.used[0], dim)
+    spatial_dims = int(re.findall(r"(\d)d", plan.schema.op._opname)[0])
+    is_batch = dim == 0 and plan.used[0].ndim == spatial_dims + 2
+    return dim is not None and not is_batch and has_empty_shard(plan.used[0], dim)
 
 
 def attention(arguments: Arguments) -> Iterator[Option]:

@@ -18,5 +18,8 @@ def fill_with_terms(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: di
     tensor, value = args
     if all(pending_reduction(placement) in _FILLED_AS_THEY_ARE for placement in tensor.placements):
         return NotImplemented
-    terms = into_placements(torch.full_like(tensor._local_tensor, value), reduced(tensor._spec), tensor._spec)
-    return tensor.copy_(DTensor(terms, tensor._spec, requires_grad=False))
+    local = into_placements(torch.full_like(tensor._local_tensor, value), reduced(tensor._spec), tensor._spec)
+    terms = DTensor(local, tensor._spec, requires_grad=False)
+    if {pending_reduction(placement) for placement in tensor.placements} <= {None, "sum"}:
+        return tensor.zero_().add_(terms)  # on 2.9, copy_ would reduce both tensors first
+    return tensor.copy_(terms)

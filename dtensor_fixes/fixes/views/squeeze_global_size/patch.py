@@ -4,6 +4,7 @@ import torch
 
 from dtensor_fixes.geometry import is_known
 from dtensor_fixes.sharding.plans import named_arguments
+from dtensor_fixes.sharding.shard_sizes import shortest_shard
 
 
 def squeeze_by_global_size(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
@@ -11,8 +12,9 @@ def squeeze_by_global_size(op: torch._ops.OpOverload, args: tuple[Any, ...], kwa
     named = named_arguments(op, args, kwargs).get("dim", range(tensor.ndim))
     dims = {torch._prims_common.canonicalize_dim(rank, dim) for dim in ([named] if isinstance(named, int) else named)}
     to_drop = {dim for dim in dims if dim < tensor.ndim and is_known(tensor.size(dim) == 1)}
-    sharded = {getattr(placement, "dim", None) for placement in tensor.placements}
-    if op is not torch.ops.aten.squeeze.dims and sharded.isdisjoint(dims - to_drop):
+    sharded = {getattr(placement, "dim", None) for placement in tensor.placements} & (dims - to_drop)
+    is_safe = all((shortest_shard(tensor._spec, dim) or 0) > 1 for dim in sharded)
+    if is_safe and op is not torch.ops.aten.squeeze.dims:  # which has no strategy
         return NotImplemented
     result = (
         torch.ops.aten.transpose.int(tensor, 0, 0) if tensor.ndim else tensor.view(())
