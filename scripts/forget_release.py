@@ -7,14 +7,15 @@ reproducer.
 import argparse
 import importlib.metadata
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from dtensor_fixes._process import CATALOG
+from dtensor_fixes.cli.check import run_reproducers
 from dtensor_fixes.patching.own_code import PACKAGES
 from dtensor_fixes.patching.recognition import read_fingerprints
 from dtensor_fixes.patching.record import minor_release
@@ -34,11 +35,9 @@ def copy_without(version: str, folder: Path) -> None:
             )
 
 
-def rows_of(folder: Path, *command: str) -> list[dict[str, Any]]:
-    run = subprocess.run(
-        [sys.executable, "-m", "dtensor_fixes", *command, "--json"], cwd=folder, stdout=subprocess.PIPE
-    )
-    return json.loads(run.stdout)["fixes"]
+def statuses_in(folder: Path) -> dict[str, dict[str, str]]:
+    output = subprocess.check_output([sys.executable, "-m", "dtensor_fixes", "status", "--json"], cwd=folder)
+    return {row["id"]: row for row in json.loads(output)["fixes"]}
 
 
 def main() -> int:
@@ -48,14 +47,16 @@ def main() -> int:
     needed = [fix.id for fix in CATALOG if fix.library == "torch" and fix.affected.include(version)]
     with tempfile.TemporaryDirectory() as name:
         copy_without(version, Path(name))
-        statuses = {row["id"]: row for row in rows_of(Path(name), "status")}
+        statuses = statuses_in(Path(name))
         applied = [fix_id for fix_id in needed if statuses[fix_id]["state"] == "applied"]
-        results = rows_of(Path(name), "check", "--timeout", "600", *applied)
-    failing = [row for row in results if row["patched"]["outcome"] != "passed"]
+        os.chdir(name)  # The reproducers run in a new process, which finds the package in its working directory.
+        results = dict(run_reproducers(applied, 600, {"patched": {}}))
+        os.chdir(REPOSITORY)
+    failing = {fix_id: sides["patched"] for fix_id, sides in results.items() if sides["patched"]["outcome"] != "passed"}
     for fix_id in sorted(set(needed) - set(applied)):
         print(f"{fix_id}: {statuses[fix_id]['state']}: {statuses[fix_id]['reason']}")
-    for row in failing:
-        print(f"{row['id']}: applied, but its reproducer {row['patched']['outcome']}: {row['patched']['detail']}")
+    for fix_id, result in failing.items():
+        print(f"{fix_id}: applied, but its reproducer {result['outcome']}: {result['detail']}")
     print(f"torch {version} forgotten: {len(applied)} of {len(needed)} needed fixes apply, {len(failing)} fail")
     return int(bool(failing) or len(applied) < share * len(needed))
 

@@ -56,7 +56,7 @@ def main(args: argparse.Namespace) -> int:
     }
     ids = [fix.id for fix in fixes if found[fix.library]]
     print(f"Checking {len(ids)} of {len(fixes)} fixes on torch {found['torch']}...", file=sys.stderr)
-    for count, (fix_id, sides) in enumerate(_run_reproducers(ids, args.timeout, _SIDES), 1):
+    for count, (fix_id, sides) in enumerate(run_reproducers(ids, args.timeout, _SIDES), 1):
         results[fix_id] = sides
         outcomes = ", ".join(f"{side} {sides[side]['outcome']}" for side in _SIDES)
         print(f"[{count}/{len(ids)}] {fix_id}: {outcomes}", file=sys.stderr)
@@ -91,7 +91,7 @@ def _prove_forced(failed: list[str], timeout: float) -> tuple[list[str], list[st
     while candidates:
         force = sorted(forced.union(*(unrecognized[fix_id] for fix_id in candidates)))
         print(f"Trying {', '.join(candidates)} forced...", file=sys.stderr)
-        runs = _run_reproducers(candidates, timeout, {"forced": {FORCE: ",".join(force), STRICT: "0"}})
+        runs = run_reproducers(candidates, timeout, {"forced": {FORCE: ",".join(force), STRICT: "0"}})
         passing = [fix_id for fix_id, sides in runs if sides["forced"]["outcome"] == "passed"]
         if passing == candidates:
             return force, passing
@@ -104,7 +104,7 @@ def _cell(result: Result) -> str:
     return text if len(text) <= 70 else text[:67] + "..."
 
 
-def _run_reproducers(ids: Sequence[str], timeout: float, sides: Sides) -> Iterator[tuple[str, dict[str, Result]]]:
+def run_reproducers(ids: Sequence[str], timeout: float, sides: Sides) -> Iterator[tuple[str, dict[str, Result]]]:
     if not ids:
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -34,7 +34,9 @@ class Case(NamedTuple):
         rng, op = random.Random(str(self._replace(compiled=False))), OPS[self.op]
         dtypes = [each for each in (torch.float64, torch.float32, torch.int64) if each in op.supported_dtypes("cpu")]
         torch.manual_seed(self.seed)
-        samples = [each for each in op.sample_inputs("cpu", dtypes[0]) if _has_elements(each)] if dtypes else []
+        differentiable = op.supports_autograd and dtypes[:1] != [torch.int64]
+        drawn = op.sample_inputs("cpu", dtypes[0], requires_grad=differentiable) if dtypes else ()
+        samples = [each for each in drawn if _has_elements(each)]
         if not samples:
             return Outcome("skipped", "no sample has a tensor to shard")
         sample = rng.choice(samples)
@@ -44,7 +46,9 @@ class Case(NamedTuple):
         def function(*args: Any, **kwargs: Any) -> Any:
             return (op.inplace_variant(*args, **kwargs), args[0])[1] if in_place else op.op(*args, **kwargs)
 
-        with_gradients = op.supports_autograd and not in_place
+        with_gradients = [
+            isinstance(each, torch.Tensor) and each.requires_grad and not in_place for each in tree_leaves(call)
+        ]
         try:
             want = _run(function, tree_map_only(torch.Tensor, _fresh, call), with_gradients)
         except Exception as error:
@@ -73,7 +77,8 @@ def _has_elements(sample: Any) -> bool:
     tensors = [
         each for each in tree_leaves((sample.input, sample.args, sample.kwargs)) if isinstance(each, torch.Tensor)
     ]
-    is_comparable = not sample.kwargs.get("dropout_p") and all(each.layout == torch.strided for each in tensors)
+    is_comparable = not any(map(sample.kwargs.get, ("dropout_p", "sparse")))
+    is_comparable &= all(each.layout == torch.strided for each in tensors)
     return is_comparable and any(each.ndim and each.numel() for each in tensors)
 
 
@@ -104,15 +109,13 @@ def _place(tensor: torch.Tensor, mesh: DeviceMesh, rng: random.Random) -> DTenso
     return DTensor.from_local(local, mesh, placements, **sizes).detach()
 
 
-def _run(function: Any, call: Any, with_gradients: bool) -> list[Any]:
+def _run(function: Any, call: Any, with_gradients: list[bool]) -> list[Any]:
     """The results, and then the gradients of a weighted sum of them."""
 
     def gathered(values: Any) -> list[Any]:
         return tree_leaves(tree_map_only(DTensor, DTensor.full_tensor, values))
 
-    inputs = [each for each in tree_leaves(call) if isinstance(each, torch.Tensor) and each.is_floating_point()]
-    for tensor in inputs:
-        tensor.requires_grad_(with_gradients)
+    inputs = [each.requires_grad_() for each, wanted in zip(tree_leaves(call), with_gradients) if wanted]
     results = gathered(function(*call[0], **call[1]))
     tracked = [
         each for each in results if isinstance(each, torch.Tensor) and each.is_floating_point() and each.requires_grad

@@ -12,7 +12,7 @@ def squeeze_by_global_size(op: torch._ops.OpOverload, args: tuple[Any, ...], kwa
     named = named_arguments(op, args, kwargs).get("dim", range(tensor.ndim))
     dims = {torch._prims_common.canonicalize_dim(rank, dim) for dim in ([named] if isinstance(named, int) else named)}
     to_drop = {dim for dim in dims if dim < tensor.ndim and is_known(tensor.size(dim) == 1)}
-    sharded = {getattr(placement, "dim", None) for placement in tensor.placements} & (dims - to_drop)
+    sharded = {placement.dim for placement in tensor.placements if hasattr(placement, "dim")} & (dims - to_drop)
     is_safe = all((shortest_shard(tensor._spec, dim) or 0) > 1 for dim in sharded)
     if is_safe and op is not torch.ops.aten.squeeze.dims:  # which has no strategy
         return NotImplemented
