@@ -72,6 +72,8 @@ def test_plain_tensors_are_replicated_in_torchs_formulas_alone():
     )
     for program in programs:
         check_with_gradient(program.__name__, program, x)
+    spoilt = x[1].clone().fill_diagonal_(torch.nan)
+    check_with_gradient("NaNs", lambda x: x.prod(1), laid_out(x[0].device_mesh, spoilt, Shard(1)))
     leaf = x[0].detach().requires_grad_()
     leaf.register_hook(lambda gradient: gradient * x[1])
     with pytest.raises(RuntimeError, match="got mixed"):

@@ -1,7 +1,10 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
 from dtensor_fixes.sharding.kinds import HANDLER_TABLES, Reroute
 
-_ALWAYS = aten("prod trace slice_scatter select_scatter diagonal_scatter cummax cummin mvlgamma put index_put cumprod")
+_ALWAYS = aten("""
+    prod cumprod trace slice_scatter select_scatter diagonal_scatter cummax cummin mvlgamma put index_put ormqr
+    linalg_householder_product
+""")
 # Their common formula learnt of tensor subclasses in 2.12.
 _SELECTIONS = aten("topk sort kthvalue median nanmedian mode max.dim min.dim")
 

@@ -36,6 +36,8 @@ def replicating_in_formulas(run_backward: Callable[..., Any]) -> Callable[..., A
                 if _formula_of(node.__class__) in _formulas_in_use:
                     hooks.enter_context(node.register_prehook(functools.partial(_set_implicit_replication, True)))
                     hooks.enter_context(node.register_hook(functools.partial(_set_implicit_replication, False)))
+                    if _formula_of(node.__class__) == "prod":
+                        hooks.enter_context(node.register_hook(_with_plain_nans))
             return run_backward(t_outputs, *args, **kwargs)
 
     return _engine_run_backward
@@ -45,6 +47,18 @@ def _set_implicit_replication(is_allowed: bool, *gradients: object) -> None:
     if is_allowed and (node := torch._C._current_autograd_node()) is not None:
         note_effect("plain-tensors-in-backward", node.name(), "plain tensors in this formula count as replicated")
     DTensor._op_dispatcher._allow_implicit_replication = is_allowed
+
+
+def _with_plain_nans(gradients: tuple[Any, ...], incoming: object) -> tuple[Any, ...] | None:
+    """For a plain tensor with no zero, prod divides its result by each factor, so one that is not finite gets a NaN.
+
+    For a subclass it multiplies the other factors instead, which would hide that one.
+    """
+    node = torch._C._current_autograd_node()
+    if not isinstance(gradients[0], DTensor) or getattr(node._raw_saved_self, "unpack_hook", None):
+        return None  # a checkpointed tensor cannot be unpacked again
+    factors = node._saved_self
+    return (gradients[0].masked_fill(~factors.isfinite() & (factors != 0).all(), torch.nan),)
 
 
 @functools.lru_cache(maxsize=1024)
