@@ -36,18 +36,18 @@ def _describe_edit(patch: Patch) -> str:
 
 def _make_description(fix: Fix, needed: PatchesByFix, removed: list[str]) -> str:
     errors = " or ".join(f"`{error}`" for error in fix.errors)
-    observed = f"Where it raises, the error has {errors}." if errors else "No error is raised."
+    observed = f"Where it raises, the error has {errors}." if errors else ""
     edits = [_describe_edit(patch) for patches in needed.values() for patch in patches]
     edits += [f"- Removes `{name}`, which has no caller left" for name in removed]
     included = [
         f"It builds on another change, included here. {each.cause} {each.change}" for each in needed if each != fix
     ]
     sections = {
-        "Symptom": f"{fix.symptom.rstrip('.')}. {observed}",
+        "Symptom": f"{fix.symptom.rstrip('.')}. {observed}".rstrip(),
         "Root cause": fix.cause,
         "The change": "\n\n".join([fix.change, *included, "\n".join(dict.fromkeys(edits))]),
         "Test plan": textwrap.dedent(f"""\
-            The test runs on a CPU and needs no launcher. It fails without `{DIFF_FILE}` and passes with it:
+            The test runs on a CPU and needs no launcher. Run it before and after applying `{DIFF_FILE}`:
 
                 patch -p1 < {DIFF_FILE}
                 pytest {name_of_test_file(fix)}"""),

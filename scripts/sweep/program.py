@@ -80,7 +80,7 @@ _NAMES = {
 
 def evaluate(expression: str, **tensors: torch.Tensor | None) -> Any:
     """The value of source text that this package drew. Programs are kept as text so that they print as they run."""
-    return eval(expression, {"__name__": __name__, **_NAMES, **tensors})
+    return eval(expression, {**_NAMES, **tensors})
 
 
 def random_values(shape: Sequence[int], dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
