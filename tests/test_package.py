@@ -29,11 +29,13 @@ MAY_IMPORT = {
     "fixes": {"patching", *FIX_CODE},
     "sharding": {"patching", "geometry"},
     "_process": {"patching"},
+    "_journal": {"auditing", "patching"},
+    "auditing": {"geometry", "patching", "sharding"},
     "ranks": {"_process", "patching"},
     "vllm_plugin": {"_process", "patching"},
     "checkpoint_writer": {"_process", "sharding"},
-    "dtensor_fixes": {"_process", "offset_mode", "patching", "ranks"},
-    "cli": {"dtensor_fixes", "_process", "export", "patching", "reproducers"},
+    "dtensor_fixes": {"_process", "auditing", "checkpoint_writer", "offset_mode", "patching", "ranks"},
+    "cli": {"dtensor_fixes", "_journal", "_process", "auditing", "export", "patching", "reproducers"},
     "__main__": {"cli"},
 }
 
