@@ -41,7 +41,7 @@ def registration(catalog: Catalog, fix: Fix, patch: Register) -> list[Definition
             else:
                 table[key] = value
     """)
-    return [_function(entries, f"register_{code.name}", "", body), entries, code]
+    return [_function(entries, f"register_{code.name}_{entries.name}", "", body), entries, code]
 
 
 def _function(beside: Definition, name: str, parameters: str, body: str) -> Definition:

@@ -4,8 +4,8 @@ from torch.distributed.tensor import Shard, distribute_tensor
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 
 
-@isolated(fake=2)
+@isolated(gloo=2)
 def reproduce() -> None:
     whole = torch.randn(2, 3)
-    rows = distribute_tensor(whole, make_mesh(2), [Shard(0)], src_data_rank=None)
-    assert_same(rows.squeeze(0).to_local(), whole.squeeze(0)[:1], "the first rank's row")
+    rows = distribute_tensor(whole, make_mesh(2), [Shard(0)])
+    assert_same(rows.squeeze(0), whole.squeeze(0))
