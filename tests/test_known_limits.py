@@ -59,7 +59,7 @@ def test_an_fsdp_tp_tensor_with_one_cut_from_left_to_right():
     check("the sum", torch.add, *(laid_out(mesh, torch.randn(8, 2), *placements) for placements in layouts))
 
 
-@limit("interleaved shards cannot be gathered", "silently wrong|AssertionError|RuntimeError", when=TORCH <= (2, 10))
+@limit("interleaved shards cannot be gathered", "silently wrong|AssertionError|RuntimeError", when=TORCH == (2, 10))
 @isolated(gloo=2)
 def test_gathering_an_interleaved_shard():
     assert_same(*laid_out(make_mesh(2), torch.randn(12, 2), _StridedShard(0, split_factor=3)))

@@ -17,7 +17,10 @@ SLICE = """
 MESHES = [(2,), (3,), (2, 2)]
 COMPILED = ["argmax", "nn.functional.mse_loss"]
 # The cases of an op that raise, each with a part of its message, and why.
-EXPECTED_ERRORS = {"combinations": (Releases("2.9"), "got mixed", "it makes a plain mask in its forward pass")}
+EXPECTED_ERRORS = {
+    "combinations": (Releases("2.9"), "got mixed", "it makes a plain mask in its forward pass"),
+    "unbind": (Releases("2.9", "2.9"), "sharding strategy", "it has no strategy, and its results are views"),
+}
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from expecttest import assert_expected_inline
 from torch.fx import Graph, GraphModule, symbolic_trace
 
+from dtensor_fixes.reproducers.harness import isolated
 from examples import piecewise_backend
 from fx_partition import describe, split_graph
 from tests.fx_partition.support import (
@@ -109,6 +110,7 @@ def test_an_allocation_stays_behind_the_op_that_decides_its_shape():
 
 
 @pytest.mark.parametrize("compiler", [None, "aot_eager"])
+@isolated()  # After a backward pass in this process, no later fork could run one.
 def test_autocast_and_grad_mode_hold_across_a_cut(compiler):
     weight = torch.ones(4, 4, requires_grad=True)
 

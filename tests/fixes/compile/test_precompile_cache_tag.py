@@ -5,6 +5,7 @@ from torch._dynamo.utils import counters
 
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, isolated
+from tests.releases import needs_torch
 
 
 def square(x):
@@ -25,6 +26,7 @@ def run_job(cache, patched, expect_tracing):
     assert (counters["stats"]["unique_graphs"] > 0) == expect_tracing
 
 
+@needs_torch("2.10", "stock does not load its own package back either")
 def test_a_patched_job_loads_its_own_package_and_not_that_of_stock(tmp_path):
     run_job(tmp_path, patched=False, expect_tracing=True)
     run_job(tmp_path, patched=True, expect_tracing=True)

@@ -7,6 +7,7 @@ from torch.distributed.tensor import Replicate, Shard
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.fixes.pending import check, check_with_gradient, laid_out
+from tests.releases import needs_torch
 
 
 @isolated(gloo=2)
@@ -53,7 +54,7 @@ def test_what_stays_an_error():
         (lambda: double(x), "sharding strategy"),
         (lambda: torch.poisson(x), "sharding strategy"),
         (lambda: x + whole, "mixed torch.Tensor and DTensor"),
-        (lambda: x.view(5), "shape|size"),
+        (lambda: x.view(5), "shape|size|propagation failed"),
         (lambda: x @ x, "cannot be multiplied"),
     ]:
         with pytest.raises(RuntimeError, match=message):
@@ -96,6 +97,7 @@ def test_clipping_across_meshes():
             assert_same(got.grad, want.grad, f"order {order}")
 
 
+@needs_torch("2.11", "stock cannot compile it whole")
 @isolated()
 def test_clipping_plain_gradients_compiles_whole():
     weight = torch.nn.Parameter(torch.ones(4))

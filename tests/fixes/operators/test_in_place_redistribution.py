@@ -1,3 +1,4 @@
+import pytest
 import torch
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -5,6 +6,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
 from tests.fixes.pending import check, check_with_gradient, laid_out, pending, pending_norm
+from tests.releases import needs_torch
 
 
 def check_in_place(label, program, written, *others):
@@ -45,12 +47,14 @@ def test_a_scan_across_the_shards_needs_no_collective():
     assert with_collectives(x.cumsum_, 1)[1] == {}
 
 
+@pytest.mark.parametrize(
+    "foreach", [False, pytest.param(True, marks=needs_torch("2.11", "its lists are not unwrapped"))]
+)
 @isolated(gloo=2)
-def test_adafactor():
+def test_adafactor(foreach):
     mesh = make_mesh(2)
-    for foreach in (False, True):
-        weights = [torch.nn.Parameter(each) for each in laid_out(mesh, torch.randn(5, 4), Shard(0))]
-        for weight, gradient in zip(weights, laid_out(mesh, torch.randn(5, 4), Shard(0))):
-            weight.grad, optimizer = gradient, torch.optim.Adafactor([weight], lr=0.1, foreach=foreach)
-            optimizer.step(), optimizer.step()
-        assert_same(*weights, f"foreach={foreach}")
+    weights = [torch.nn.Parameter(each) for each in laid_out(mesh, torch.randn(5, 4), Shard(0))]
+    for weight, gradient in zip(weights, laid_out(mesh, torch.randn(5, 4), Shard(0))):
+        weight.grad, optimizer = gradient, torch.optim.Adafactor([weight], lr=0.1, foreach=foreach)
+        optimizer.step(), optimizer.step()
+    assert_same(*weights)

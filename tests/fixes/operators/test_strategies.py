@@ -8,6 +8,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
 from tests.fixes.pending import check, laid_out
+from tests.releases import TORCH
 
 INDEX = torch.tensor([3, 0, 0, 2])
 # Each takes `x` and `y` of 7 x 4, whose rows are sharded, and a replicated index into their columns.
@@ -46,10 +47,15 @@ def check_step(label, program, *pairs):
     return {**forward, **backward}
 
 
+def collectives_for(name):
+    """Torch 2.9 reduces the scalar sum of uneven shards before it divides."""
+    return {"all_reduce"} if TORCH == (2, 9) and name.endswith(" mean") else set()
+
+
 def check_across_rows(mesh, *placements):
     for name, program in ACROSS_ROWS.items():
         x, y = (laid_out(mesh, torch.rand(7, 4), *placements) for _ in range(2))
-        assert check_step(name, program, x, y, laid_out(mesh, INDEX)) == {}, name
+        assert check_step(name, program, x, y, laid_out(mesh, INDEX)).keys() == collectives_for(name), name
 
 
 @isolated(gloo=2)
@@ -62,7 +68,7 @@ def test_rows_under_fsdp_and_tp():
     mesh = make_mesh(2, 2)
     for name in ("hardswish", "prelu", "index_add", "mse_loss mean", "huber_loss none", "group_norm"):
         x, y = (laid_out(mesh, torch.rand(9, 4), _StridedShard(0, split_factor=2), Shard(0)) for _ in range(2))
-        assert check_step(name, ACROSS_ROWS[name], x, y, laid_out(mesh, INDEX)) == {}, name
+        assert check_step(name, ACROSS_ROWS[name], x, y, laid_out(mesh, INDEX)).keys() == collectives_for(name), name
 
 
 @isolated(gloo=2)

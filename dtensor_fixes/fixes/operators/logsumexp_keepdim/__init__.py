@@ -6,6 +6,6 @@ FIX = Fix(
     symptom="logsumexp(keepdim=True) says that its result is sharded along the wrong dimension",
     cause="Its strategy looks for keepdim among the keyword arguments, and the dispatcher passes it by position.",
     change="With keepdim, the result has the placements in which the op gets its input.",
-    affected=Releases("2.9"),
+    affected=Releases("2.10"),
     patches=(Amend("with_dims_kept", aten("logsumexp.default")),),
 )
