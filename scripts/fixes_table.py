@@ -42,7 +42,7 @@ def readme_table() -> str:
     rows = [header, ["---"] * len(header)]
     for area, fixes in fixes_by_area().items():
         own = [fix for fix in fixes if fix.library == "torch"]
-        counts = [str(sum(fix.affected.include(release) for fix in own)) if own else "" for release in RELEASES]
+        counts = [str(sum(fix.affected.include(release) for fix in own)) if own else "n/a" for release in RELEASES]
         rows.append([f"[{area}](docs/fixes.md#{area})", summary_of(area).rstrip("."), *counts])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
