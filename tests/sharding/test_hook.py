@@ -9,19 +9,15 @@ from torch.distributed.tensor.experimental import register_sharding
 import dtensor_fixes
 from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.ops import resolve_ops
-from dtensor_fixes.patching.record import OpPatch, Releases
+from dtensor_fixes.patching.record import OpPatch
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
 from dtensor_fixes.sharding.hook import planning_with
-
-# The operators that records name and that only some releases have.
-NOT_IN_EVERY_RELEASE: dict[str, Releases] = {}
 
 
 def test_every_operator_that_a_record_names_exists():
     patches = [patch for fix in CATALOG for patch in fix.patches if isinstance(patch, OpPatch)]
     names = {name for patch in patches for name in (*patch.ops, *patch.except_ops)}
-    expected = {name for name, releases in NOT_IN_EVERY_RELEASE.items() if not releases.include(torch.__version__)}
-    assert {name for name in names if not resolve_ops([name])} == expected
+    assert {name for name in names if not resolve_ops([name])} == set()
 
 
 @pytest.mark.parametrize("name", ["aten.ad", "aten.add.Tnsor", "aten.add.int"])
