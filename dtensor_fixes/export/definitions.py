@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import functools
-import symtable
-from collections.abc import Iterable, Iterator
+import importlib
 from pathlib import Path
 from typing import NamedTuple
 
 from dtensor_fixes.export.notes import without_notes
+from dtensor_fixes.export.other_releases import for_installed_release
+from dtensor_fixes.export.syntax import free_names, lines_before
 from dtensor_fixes.patching.own_code import is_own
 from dtensor_fixes.patching.source import install_root, module_file
 
@@ -27,36 +28,36 @@ class Import(NamedTuple):
 
     @property
     def binds(self) -> str:
-        return self.alias or self.name or self.module.partition(".")[0]
+        return self.alias or self.name or self.package
 
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]
+
+    @property
+    def statement(self) -> str:
+        alias = f" as {self.alias}" if self.alias else ""
+        return f"from {self.module} import {self.name}{alias}\n" if self.name else f"import {self.module}{alias}\n"
+
+    def load(self) -> object:
+        """What the import binds, or None if the installed release lacks it."""
+        importlib.import_module(self.module)
+        module = importlib.import_module(self.module if self.name or self.alias else self.package)
+        return getattr(module, self.name, None) if self.name else module
 
 
 class Definition(NamedTuple):
     """A top-level function, class or assignment. `text` includes the comments right above it."""
 
     module: str
-    name: str
+    binds: str
     line: int
     text: str
 
     @property
-    def node(self) -> ast.stmt:
-        return _parse_statement(self.text)
-
-
-class Uses(NamedTuple):
-    """The global names in a piece of code, by when they are needed."""
-
-    when_defined: set[str]
-    when_called: set[str]
-    in_annotations: set[str]
-
-    @property
-    def all(self) -> set[str]:
-        return self.when_defined | self.when_called | self.in_annotations
+    def order(self) -> tuple[int, str, int]:
+        """Sorted by this, definitions can stand in one module."""
+        return _import_depth(self.module), self.module, self.line
 
 
 def resolve(module: str, name: str) -> list[Definition | Import]:
@@ -71,50 +72,17 @@ def resolve(module: str, name: str) -> list[Definition | Import]:
     return meanings
 
 
-def imports_behind(module: str, names: Iterable[str]) -> set[Import]:
-    return {meaning for name in names for meaning in resolve(module, name) if isinstance(meaning, Import)}
+def definition_of(module: str, name: str) -> Definition:
+    match resolve(module, name):
+        case [Definition() as definition]:
+            return definition
+    raise ExportError(f"{module} does not define {name}")
 
 
-def definitions_behind(module: str, names: Iterable[str]) -> list[Definition]:
-    return [meaning for name in sorted(names) for meaning in resolve(module, name) if isinstance(meaning, Definition)]
-
-
-def gather(roots: Iterable[Definition], with_annotations: bool = True) -> list[Definition]:
-    """`roots` and every definition that they reach, in an order in which they can stand in one module."""
-    found: dict[str, Definition] = {}
-    pending = list(roots)
-    while pending:
-        definition = pending.pop()
-        if definition.name not in found:
-            found[definition.name] = definition
-            used = uses(definition.node)
-            names = used.all if with_annotations else used.when_defined | used.when_called
-            pending += definitions_behind(definition.module, names)
-        elif found[definition.name].text != definition.text:
-            modules = f"{found[definition.name].module} and {definition.module}"
-            raise ExportError(f"{modules} both define {definition.name}; rename one")
-    return sorted(found.values(), key=lambda each: (_import_depth(each.module), each.module, each.line))
-
-
-@functools.cache
-def uses(node: ast.stmt) -> Uses:
-    source = "from __future__ import annotations\n" + ast.unparse(node)
-    result = Uses(set(), set(), set())
-    _collect_globals(symtable.symtable(source, "<definition>", "exec"), result, in_function=False)
-    for annotation in annotations_in(node):
-        result.in_annotations.update(names_in(annotation))
-    return result
-
-
-def annotations_in(node: ast.AST) -> Iterator[ast.expr]:
-    for child in ast.walk(node):
-        yield from filter(None, [getattr(child, "annotation", None), getattr(child, "returns", None)])
-
-
-def names_in(annotation: ast.expr) -> set[str]:
-    if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
-        annotation = ast.parse(annotation.value, mode="eval").body
-    return {child.id for child in ast.walk(annotation) if isinstance(child, ast.Name)}
+def is_called_in_its_module(definition: Definition) -> bool:
+    meanings = [meaning for meanings in _top_level(definition.module).values() for meaning in meanings]
+    others = [ast.parse(each.text) for each in meanings if isinstance(each, Definition) and each != definition]
+    return any(name.id == definition.binds for name in free_names(others))
 
 
 def imports_of(statement: ast.stmt) -> list[Import]:
@@ -126,26 +94,17 @@ def imports_of(statement: ast.stmt) -> list[Import]:
     return []
 
 
-def lines_before(statement: ast.stmt, lines: list[str]) -> int:
-    """How many of `lines` come before a top-level statement, its decorators and the comments right above them."""
-    start = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())]) - 1
-    while start and lines[start - 1].startswith("#"):
-        start -= 1
-    return start
+def defined_name(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+            return name
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+            return name
+    return None
 
 
-@functools.cache
-def _parse_statement(text: str) -> ast.stmt:
-    return ast.parse(text).body[0]
-
-
-def _collect_globals(scope: symtable.SymbolTable, result: Uses, in_function: bool) -> None:
-    names = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
-    (result.when_called if in_function else result.when_defined).update(names)
-    for child in scope.get_children():
-        # A lambda or a comprehension has no room for an import, so it counts as the scope around it.
-        is_def = child.get_type() == "function" and not child.get_name().endswith(("lambda", "comp", "genexpr"))
-        _collect_globals(child, result, in_function or is_def)
+def is_type_checking_block(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING"
 
 
 @functools.cache
@@ -153,29 +112,20 @@ def _top_level(module: str) -> dict[str, list[Definition | Import]]:
     path = module_file(install_root(module) or "", module)
     if path is None:
         raise ExportError(f"the source of {module} is missing")
-    text = without_notes(Path(path).read_text(encoding="utf-8"))
+    text = for_installed_release(without_notes(Path(path).read_text(encoding="utf-8")))
     lines = text.splitlines(keepends=True)
     names: dict[str, list[Definition | Import]] = {}
     for index, statement in enumerate(ast.parse(text).body):
-        is_type_checking = isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING"
-        imports = [each for child in getattr(statement, "body", ()) if is_type_checking for each in imports_of(child)]
-        for each in imports or imports_of(statement):
+        children = getattr(statement, "body", []) if is_type_checking_block(statement) else [statement]
+        imports = [each for child in children for each in imports_of(child)]
+        for each in imports:
             names.setdefault(each.binds, []).append(each)
-        if name := _defined_name(statement):
+        if name := defined_name(statement):
             start = lines_before(statement, lines)
             names[name] = [Definition(module, name, start, "".join(lines[start : statement.end_lineno]))]
-        elif not (imports or imports_of(statement) or (index == 0 and isinstance(statement, ast.Expr))):
+        elif not (imports or (index == 0 and isinstance(statement, ast.Expr))):
             raise ExportError(f"{module}, line {statement.lineno}: only imports and definitions can be exported")
     return names
-
-
-def _defined_name(statement: ast.stmt) -> str | None:
-    match statement:
-        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-            return name
-        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-            return name
-    return None
 
 
 @functools.cache

@@ -1,79 +1,87 @@
-"""Makes the unified diff that does to the library's source what a fix does at run time."""
+"""Applies edits to the library's files in memory, and makes unified diffs of the results."""
 
 from __future__ import annotations
 
 import difflib
-import os
-from collections.abc import Mapping
-from pathlib import Path
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from dtensor_fixes.export.definitions import Import
-from dtensor_fixes.export.op_patches import code_of, hook_decorator, registration
-from dtensor_fixes.export.upstream_file import UpstreamFile
-from dtensor_fixes.export.writing import format_module
-from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.record import Extend, Fix, Patch, Register, Replace, Target, module_of
-from dtensor_fixes.patching.site import stacking_key
-from dtensor_fixes.patching.source import install_root, module_file
-
-# The patches that the installed release needs, of a fix and of those that it requires.
-PatchesByFix = Mapping[Fix, tuple[Patch, ...]]
+from dtensor_fixes.export.definitions import Definition, ExportError
+from dtensor_fixes.export.edits import Edit
+from dtensor_fixes.export.formatting import formatted
+from dtensor_fixes.export.layout import lay_out
+from dtensor_fixes.export.linking import linked
+from dtensor_fixes.export.orphans import without_orphans
+from dtensor_fixes.export.symbols import marked
+from dtensor_fixes.export.upstream import UpstreamModule
 
 
-def make_diff(catalog: Catalog, fix: Fix, needed: PatchesByFix) -> tuple[str, list[str]]:
-    """The diff, and the functions that it removes.
-
-    A fix may require one in another library; each library gets its own helper module.
-    """
-    steps: dict[str, list[tuple[Fix, Patch]]] = {}
-    for owner, patches in needed.items():
-        for patch in patches:
-            steps.setdefault(patch.target.partition(".")[0], []).append((owner, patch))
-    parts = [_library_diff(catalog, fix, library_steps) for library_steps in steps.values()]
-    return "".join(diff for diff, _ in parts), [name for _, removed in parts for name in removed]
+class EditedFile(NamedTuple):
+    text: str
+    # The functions that the edits left without a caller.
+    removed: list[str]
 
 
-def _library_diff(catalog: Catalog, fix: Fix, steps: list[tuple[Fix, Patch]]) -> tuple[str, list[str]]:
-    modules = sorted(
-        {patch.filled_by if isinstance(patch, Register) else module_of(patch.target) for _, patch in steps}
-    )
-    paths = [Path(module_file(install_root(module) or "", module) or "") for module in modules]
-    package = (
-        Path(os.path.commonpath([path.parent for path in paths])).relative_to(install_root(modules[0]) or "").parts
-    )
-    helper_module = ".".join([*package, f"_{fix.name}"])
-    files = {module: UpstreamFile(module, helper_module) for module in modules}
-
-    hooked: dict[tuple[Target, str], list[tuple[Fix, Extend]]] = {}
-    for owner, patch in sorted(steps, key=lambda step: stacking_key(step[0].id, step[1])):
-        module, _, qualname = patch.target.partition(":")
-        if isinstance(patch, Extend):
-            hooked.setdefault((patch.target, patch.hook), []).append((owner, patch))
-        elif not isinstance(patch, Register):
-            edit = files[module].replace if isinstance(patch, Replace) else files[module].decorate
-            edit(qualname, code_of(catalog, owner, patch.by))
-    for (target, _), extensions in hooked.items():
-        module, _, qualname = target.partition(":")
-        files[module].decorate(qualname, *hook_decorator(catalog, extensions))
-    for owner, patch in steps:
-        if isinstance(patch, Register):
-            files[patch.filled_by].call_at_end(*registration(catalog, owner, patch))
-
-    def would_cycle(wanted: Import) -> bool:
-        """The patched files import the helpers, so these may import only what all of those files import already."""
-        if wanted.package != package[0] or wanted == Import(package[0]):
-            return False
-        return not all(any(each.module == wanted.module for each in file.imports) for file in files.values())
-
-    removed = [f"{file.module}.{name}" for file in files.values() for name in file.remove_orphans()]
-    diffs = [_file_diff(file.path, file.before, file.after) for file in files.values()]
-    if helpers := [helper for file in files.values() for helper in file.helpers]:
-        path = helper_module.replace(".", "/") + ".py"
-        diffs.append(_file_diff(path, "", format_module(fix.change, helpers, would_cycle)))
-    return "".join(diffs), removed
+Files = Mapping[UpstreamModule, EditedFile]
 
 
-def _file_diff(path: str, before: str, after: str) -> str:
-    header = f"diff --git a/{path} b/{path}\n" + ("" if before else "new file mode 100644\n")
-    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    return header + "".join(difflib.unified_diff(old, new, f"a/{path}" if before else "/dev/null", f"b/{path}"))
+class Editor:
+    """Knows all the edits of one library beforehand, so that a helper has one place whichever of them are made."""
+
+    def __init__(self, edits: Iterable[Edit]) -> None:
+        self._places = lay_out(edits)
+        self._edited = functools.cache(self._edit_file)
+
+    def files_with(self, edits: Iterable[Edit], helpers: Iterable[Definition] = ()) -> Files:
+        edits = sorted(dict.fromkeys(edits), key=lambda edit: (edit.span, edit.order))
+        needed = {*helpers, *(each for edit in edits for each in edit.definitions)} - {edit.defines for edit in edits}
+        ordered = sorted(needed, key=lambda definition: definition.order)
+        modules = {edit.module for edit in edits} | {self._places[each].module for each in ordered}
+        return {
+            module: self._edited(
+                module,
+                tuple(edit for edit in edits if edit.module is module),
+                tuple(each for each in ordered if self._places[each].module is module),
+            )
+            for module in sorted(modules, key=lambda module: module.path)
+        }
+
+    def _edit_file(
+        self, module: UpstreamModule, edits: tuple[Edit, ...], helpers: tuple[Definition, ...]
+    ) -> EditedFile:
+        # Each is a span, its rank among those with that span, and its new text.
+        pieces: list[tuple[tuple[int, int], tuple[object, ...], str]] = []
+        for helper in helpers:
+            place = self._places[helper]
+            text = f"\n\n{marked(helper)}" if place.offset == module.end[0] else f"{marked(helper)}\n\n"
+            pieces.append(((place.offset, place.offset), place.order, text))
+        for span, of_span in itertools.groupby(edits, key=lambda edit: edit.span):
+            if span[0] == span[1]:
+                pieces += [(span, edit.order, edit.rewrite("")) for edit in of_span]
+            else:
+                text = functools.reduce(lambda text, edit: edit.rewrite(text), of_span, module.text[slice(*span)])
+                pieces.append((span, (), text))
+
+        parts, position = [], 0
+        for (start, end), _, text in sorted(pieces, key=lambda piece: piece[:2]):
+            if start < position:
+                raise ExportError(f"two edits of {module.path} overlap")
+            parts += [module.text[position:start], text]
+            position = end
+        text = linked("".join(parts) + module.text[position:], module, self._places)
+        text, removed = without_orphans(module.file, module.root / module.package, module.text, text)
+        return EditedFile(formatted(module.text, text, module.package), [f"{module.name}.{name}" for name in removed])
+
+
+def diff_between(before: Files, after: Files) -> str:
+    """A file that `before` lacks is as it was installed."""
+    diffs = []
+    for module, file in after.items():
+        old = before[module].text if module in before else module.text
+        if old != file.text:
+            paths = f"a/{module.path}", f"b/{module.path}"
+            hunks = difflib.unified_diff(old.splitlines(keepends=True), file.text.splitlines(keepends=True), *paths)
+            diffs += [f"diff --git {' '.join(paths)}\n", *hunks]
+    return "".join(diffs)

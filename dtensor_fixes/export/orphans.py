@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from collections import Counter
 from pathlib import Path
 
-from dtensor_fixes.export.definitions import lines_before
+from dtensor_fixes.export.syntax import lines_before
 
 _PRIVATE_NAME = re.compile(r"\b_\w+")
 
@@ -29,13 +30,16 @@ def _next_orphan(file: Path, library: Path, before: str, after: str) -> ast.Func
     had, has = Counter(_PRIVATE_NAME.findall(before)), Counter(_PRIVATE_NAME.findall(after))
     only_defined = {name for name, count in has.items() if count == 1 < had[name]}
     for node in ast.parse(after).body if only_defined else ():
-        if isinstance(node, ast.FunctionDef) and node.name in only_defined and not _is_registered(node):
-            others = (
-                path.read_text(encoding="utf-8", errors="ignore") for path in library.rglob("*.py") if path != file
-            )
-            if not any(node.name in _PRIVATE_NAME.findall(text) for text in others if node.name in text):
-                return node
+        is_candidate = isinstance(node, ast.FunctionDef) and node.name in only_defined and not _is_registered(node)
+        if is_candidate and not _is_named_elsewhere(node.name, file, library):
+            return node
     return None
+
+
+@functools.cache
+def _is_named_elsewhere(name: str, file: Path, library: Path) -> bool:
+    others = (path.read_text(encoding="utf-8", errors="ignore") for path in library.rglob("*.py") if path != file)
+    return any(name in _PRIVATE_NAME.findall(text) for text in others if name in text)
 
 
 def _is_registered(function: ast.FunctionDef) -> bool:

@@ -1,4 +1,4 @@
-"""Proves a kit on a scratch copy of the library: its test fails before the diff and passes after it."""
+"""Runs exported tests on a scratch copy of the library, with or without diffs applied."""
 
 from __future__ import annotations
 
@@ -9,13 +9,31 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
-from dtensor_fixes.export.kit import DIFF_FILE, name_of_test_file
 from dtensor_fixes.patching.own_code import PACKAGES
-from dtensor_fixes.patching.record import Fix, module_of
 from dtensor_fixes.patching.source import install_root, module_file
+
+
+class Outcome(NamedTuple):
+    # What the test did: "passed", "failed", "was skipped" or "did not run".
+    verb: str
+    detail: str = ""
+
+    @property
+    def message(self) -> str:
+        """The last error in `detail`, without the traceback, whose paths are those of this machine."""
+        errors = re.findall(
+            r"^(?:E +)?((?:[\w.]*(?:Error|Exception)|Failed)\b.*(?:\n(?!.*\.py\b).*){0,6})", self.detail, re.M
+        )
+        return (
+            re.sub(r"^E +|^E$", "", errors[-1], flags=re.M).partition("To execute this test")[0].strip()
+            if errors
+            else ""
+        )
 
 
 def patch_command() -> list[str] | None:
@@ -23,25 +41,31 @@ def patch_command() -> list[str] | None:
     return next((command for command in (["patch", "-p1"], ["git", "apply"]) if shutil.which(command[0])), None)
 
 
-def verify_kit(fix: Fix, kit: Path) -> str | None:
-    """Returns what is wrong with the kit, if anything."""
-    diff = (kit / DIFF_FILE).read_text(encoding="utf-8")
+def problem_with(before: Outcome, after: Outcome) -> str | None:
+    if before.verb != "failed":
+        return f"before the diff, the test must fail, but it {before.verb}. {before.detail}".rstrip()
+    return None if after.verb == "passed" else f"after the diff, the test {after.verb}. {after.detail}"
+
+
+def run_tests(tests: Mapping[str, str], diffs: Sequence[str] = ()) -> dict[str, Outcome]:
+    """The outcome of each test, given as file name and text, once `diffs` have been applied one after another."""
+    changed = [Path(path) for diff in diffs for path in re.findall(r"^\+\+\+ b/(.+)$", diff, flags=re.M)]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
-        changed = [Path(path) for path in re.findall(r"^\+\+\+ b/(.+)$", diff, flags=re.M)]
-        mirror(Path(install_root(module_of(fix.targets[0])) or ""), scratch, changed)
-        for package in PACKAGES:
-            (scratch / f"{package}.py").write_text(f"raise ImportError('a kit must work without {package}')\n")
-        test = Path(shutil.copy(kit / name_of_test_file(fix), scratch))
-
-        outcome, detail = _run_test(test)
-        if outcome != "failed":
-            return f"before the diff, the test must fail, but it {outcome}. {detail}".rstrip()
-        applied = subprocess.run(patch_command() or [], input=diff, cwd=scratch, capture_output=True, text=True)
-        if applied.returncode:
-            return f"the diff does not apply: {applied.stdout}{applied.stderr}"
-        outcome, detail = _run_test(test)
-        return None if outcome == "passed" else f"after the diff, the test {outcome}. {detail}"
+        for library in {path.parts[0] for path in changed}:
+            mirror(Path(install_root(library) or ""), scratch, [path for path in changed if path.parts[0] == library])
+        for diff in diffs:
+            applied = subprocess.run(
+                patch_command() or [], input=diff, cwd=scratch, capture_output=True, encoding="utf-8"
+            )
+            if applied.returncode:
+                problem = f"The diff does not apply: {applied.stdout}{applied.stderr}"
+                return dict.fromkeys(tests, Outcome("did not run", problem))
+        blocked = {f"{each}.py": f"raise ImportError('a kit must work without {each}')\n" for each in PACKAGES}
+        for name, text in {**blocked, **tests}.items():
+            (scratch / name).write_text(text, encoding="utf-8")
+        output = _run_in(scratch, list(tests))
+        return {name: _outcome_in(scratch / f"{name}.xml", output) for name in tests}
 
 
 def mirror(root: Path, scratch: Path, changed: list[Path]) -> None:
@@ -67,27 +91,26 @@ def _bytecode_settings(scratch: Path) -> dict[str, str]:
     return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
 
 
-def _run_test(test: Path) -> tuple[str, str]:
-    report = test.with_name("report.xml")
-    report.unlink(missing_ok=True)
+def _run_in(scratch: Path, tests: list[str]) -> str:
     environment = {
         **os.environ,
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(test.parent), os.environ.get("PYTHONPATH")])),
-        **_bytecode_settings(test.parent),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(scratch), os.environ.get("PYTHONPATH")])),
+        **_bytecode_settings(scratch),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_ADDOPTS": "",
-        "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=test.parent),  # Nothing compiled before the diff is reused.
+        "OMP_NUM_THREADS": "1",  # A pool of threads does not survive a fork.
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     }
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--junitxml={report}", test.name]
-    try:
-        run = subprocess.run(command, cwd=test.parent, env=environment, capture_output=True, text=True, timeout=900)
-    except subprocess.TimeoutExpired as error:
-        return "hung", f"It was stopped after {error.timeout:g} seconds."
+    command = [sys.executable, shutil.copy(Path(__file__).with_name("run_tests.py"), scratch), *tests]
+    run = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, encoding="utf-8", errors="replace")
+    return run.stdout + run.stderr
+
+
+def _outcome_in(report: Path, output: str) -> Outcome:
     case = ElementTree.parse(report).find(".//testcase") if report.exists() else None
     if case is None:
-        return "did not run", (run.stdout + run.stderr)[-2000:]
-    for tag, outcome in {"error": "did not run", "failure": "failed", "skipped": "was skipped"}.items():
+        return Outcome("did not run", output[-2000:])
+    for tag, verb in {"error": "did not run", "failure": "failed", "skipped": "was skipped"}.items():
         if (problem := case.find(tag)) is not None:
-            return outcome, "\n".join((problem.text or "").splitlines()[-25:])
-    return "passed", ""
+            return Outcome(verb, "\n".join((problem.text or "").splitlines()[-40:]))
+    return Outcome("passed")

@@ -14,10 +14,14 @@ KernelDecorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 Entries = Iterator[tuple[dict[Any, Any], Any, Any]]
 
 
-def kernel_entries(decorate: KernelDecorator, names: tuple[str, ...]) -> Entries:
+def kernel_key(op: torch._ops.OpOverload) -> torch.DispatchKey:
     composite = torch.DispatchKey.CompositeImplicitAutograd
+    return composite if op.has_kernel_for_dispatch_key(composite) else torch.DispatchKey.Meta
+
+
+def kernel_entries(decorate: KernelDecorator, names: tuple[str, ...]) -> Entries:
     for op in resolve_ops(names):
-        key = composite if op.has_kernel_for_dispatch_key(composite) else torch.DispatchKey.Meta
+        key = kernel_key(op)
         # What the Python dispatcher runs for that key: a kernel written in Python, or else the one in C++.
         resolved = torch._ops.resolve_key(op, key)
         yield op.py_kernels, key, decorate(op.py_kernels.get(resolved) or functools.partial(op._op_dk, resolved))

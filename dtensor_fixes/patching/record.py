@@ -160,6 +160,8 @@ class Fix(NamedTuple):
     landmarks: tuple[Target, ...] = ()
     # Ids of fixes without which this one would be wrong.
     requires: tuple[str, ...] = ()
+    # Why the patches leave the cause as it is, if they do. The kit then says so, and has a bug report too.
+    workaround: str = ""
 
     @property
     def name(self) -> str:

@@ -12,4 +12,4 @@ def with_dtype_keyword(op: torch._ops.OpOverload, info: RuntimeSchemaInfo) -> Ru
 
 
 def with_all_arguments(op: torch._ops.OpOverload, info: RuntimeSchemaInfo) -> RuntimeSchemaInfo:
-    return dataclasses.replace(info, static_argnum=1)
+    return dataclasses.replace(info, static_argnum=min(info.static_argnum, 1))

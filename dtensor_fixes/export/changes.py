@@ -1,0 +1,51 @@
+"""Turns the patches of a fix into edits of the library's source."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+
+from dtensor_fixes.export import sharding_edits
+from dtensor_fixes.export.definitions import ExportError, definition_of
+from dtensor_fixes.export.edits import Edit, replacing, wrapping
+from dtensor_fixes.export.kernel_edits import kernel_edits
+from dtensor_fixes.patching.catalog import Catalog
+from dtensor_fixes.patching.record import Decorate, Extend, Fix, Kernel, Patch, Replace
+from dtensor_fixes.patching.site import stacking_key
+from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy
+
+
+@functools.cache
+def edits_of(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Edit]:
+    """Edits of one function follow each other as the patches are stacked at run time."""
+    edits = [
+        edit
+        if edit.order
+        else dataclasses.replace(edit, order=(*stacking_key(fix.id, patch)[:1], "", fix.id, position))
+        for position, patch in enumerate(patches)
+        for edit in _edits_for(catalog, fix, patch)
+    ]
+    return list(dict.fromkeys(edits))
+
+
+def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Edit]:
+    code = definition_of(*catalog.locate(fix, patch.by))
+    match patch:
+        case Replace():
+            return [replacing(patch.target, code)]
+        case Decorate():
+            return [wrapping(patch.target, code)]
+        case Kernel():
+            return kernel_edits(patch, code)
+        case Extend():
+            return sharding_edits.extension_edits(patch, code)
+        case Strategy():
+            return sharding_edits.strategy_edits(patch, code)
+        case CacheKey():
+            return sharding_edits.cache_key_edits(patch, catalog.load(fix, patch.by))
+        case Handler():
+            return sharding_edits.handler_edits(patch, code)
+        case Attribute():
+            return sharding_edits.attribute_edits(patch, code)
+    raise ExportError(f"a patch of the kind {type(patch).__name__} has no form in source")

@@ -1,0 +1,59 @@
+"""Formats new code with ruff at upstream's settings, and leaves upstream's own lines as they are."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import importlib
+import importlib.util
+import subprocess
+from collections.abc import Iterator
+
+from dtensor_fixes.export.definitions import ExportError
+
+_SETTINGS = (
+    "line-length = 88",
+    'target-version = "py310"',
+    "lint.isort.combine-as-imports = true",
+    "lint.isort.order-by-type = false",
+    'lint.isort.extra-standard-library = ["typing_extensions"]',
+)
+_REMOVE_UNUSED_IMPORTS = "check", "--fix-only", "--select", "F401"
+_SORT_IMPORTS = "check", "--fix-only", "--select", "I"
+_FORMAT = ("format",)
+
+
+def has_ruff() -> bool:
+    return importlib.util.find_spec("ruff") is not None
+
+
+def formatted(before: str, after: str, package: str) -> str:
+    """`after`, which is an edit of `before`. Without ruff it is valid code, but its lines are longer than upstream's."""
+    if not has_ruff():
+        return after
+    for command in (_REMOVE_UNUSED_IMPORTS, _SORT_IMPORTS):
+        # Where upstream departs from these rules, the imports or their order may matter.
+        if _ruff(command, before, package) == before:
+            after = _ruff(command, after, package)
+    upstreams_style = {change for change in _changes(before, _ruff(_FORMAT, before, package)) if change[0] != change[1]}
+    changes = _changes(after, _ruff(_FORMAT, after, package))
+    return "".join(old if (old, new) in upstreams_style else new for old, new in changes)
+
+
+def _changes(before: str, after: str) -> Iterator[tuple[str, str]]:
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    for _, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        yield "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
+
+
+@functools.lru_cache(maxsize=512)
+def _ruff(command: tuple[str, ...], text: str, package: str) -> str:
+    settings = [*_SETTINGS, f'lint.isort.known-first-party = ["{package}"]']
+    if package == "torch":
+        settings.append("lint.isort.lines-after-imports = 2")
+    program = importlib.import_module("ruff").find_ruff_bin()
+    options = "--isolated", "--quiet", "--no-cache", *(f"--config={setting}" for setting in settings)
+    run = subprocess.run([program, *command, *options, "-"], input=text, capture_output=True, encoding="utf-8")
+    if run.returncode:
+        raise ExportError(f"ruff refuses the generated code: {run.stderr.strip()}")
+    return run.stdout

@@ -1,0 +1,54 @@
+"""Decides where in the library each helper goes, and what it is called there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dtensor_fixes.export.definitions import Definition, ExportError, Import
+from dtensor_fixes.export.edits import Edit
+from dtensor_fixes.export.symbols import definitions_behind, marked, symbols_in
+from dtensor_fixes.export.upstream import UpstreamModule, load_order
+
+
+class Place(NamedTuple):
+    module: UpstreamModule
+    offset: int
+    order: tuple[object, ...]  # among the edits at that offset
+    name: str
+
+
+def lay_out(edits: Iterable[Edit]) -> dict[Definition, Place]:
+    """A helper goes above its first user. If several files use it, it goes into the one that is imported first."""
+    users: dict[Definition, list[Edit]] = {}
+    for edit in edits:
+        for definition in edit.definitions:
+            users.setdefault(definition, []).append(edit)
+    places: dict[Definition, Place] = {}
+    for definition in sorted(users, key=lambda each: each.order):
+        modules = {edit.module for edit in users[definition]}
+        writer = next((edit for edit in users[definition] if edit.defines == definition), None)
+        home = writer.module if writer else min(modules, key=lambda module: _preference(definition, module))
+        span, order = min((edit.span, edit.order) for edit in users[definition] if edit.module is home)
+        taken = {place.name for place in places.values()}.union(*(module.words for module in modules))
+        name = _free_name(definition._replace(binds=writer.name) if writer and writer.name else definition, home, taken)
+        places[definition] = Place(home, home.start_of_statement_at(span[0]), order if span == home.end else (), name)
+    return places
+
+
+def _preference(definition: Definition, module: UpstreamModule) -> tuple[bool, int]:
+    """Code about DTensors stays out of the modules that every program imports."""
+    symbols = [symbol for each in definitions_behind([marked(definition)]) for symbol in symbols_in(marked(each))]
+    is_distributed = any(isinstance(each, Import) and each.module.startswith("torch.distributed.") for each in symbols)
+    return is_distributed and not module.name.startswith("torch.distributed.tensor."), load_order(module.name)
+
+
+def _free_name(definition: Definition, home: UpstreamModule, taken: set[str]) -> str:
+    bare, origin = definition.binds.lstrip("_"), definition.module.removesuffix(".patch").rpartition(".")[2]
+    candidates = [f"_{bare}", f"_{origin}_{bare}"]
+    if "._" in home.name:  # In a public module, a name without an underscore would join the library's API.
+        candidates.insert(0, definition.binds)
+    name = next((each for each in candidates if each not in taken), None)
+    if name is None:
+        raise ExportError(f"{home.name} already has a {definition.binds}; rename the one in {definition.module}")
+    return name

@@ -1,0 +1,65 @@
+"""Fixes as one series of patches, each of which applies on top of those before it."""
+
+from __future__ import annotations
+
+import collections
+import textwrap
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dtensor_fixes.export.diff import Editor, Files, diff_between
+from dtensor_fixes.export.edits import Edit
+from dtensor_fixes.patching.record import Fix
+
+_SHARED_BODY = (
+    "The helpers and the hooks that more than one of the following patches uses. Alone, they change no result."
+)
+
+
+class _Step(NamedTuple):
+    name: str
+    subject: str
+    paragraphs: list[str]
+    edits: list[Edit]
+
+
+def make_series(edits: Mapping[Fix, list[Edit]]) -> dict[str, str]:
+    """The text of each patch, by file name. `edits` has each fix after those that it requires."""
+    editor = Editor(edit for own in edits.values() for edit in own)
+    edit_users = collections.Counter(edit for own in edits.values() for edit in own)
+    shared_edits = [edit for edit, count in edit_users.items() if count > 1]
+    helper_users = collections.Counter(
+        helper for own in edits.values() for helper in {each for edit in own for each in edit.definitions}
+    )
+    shared_helpers = [helper for helper, count in helper_users.items() if count > 1]
+
+    steps = [_Step(fix.id, f"Fix: {fix.symptom.rstrip('.')}", _paragraphs(fix), own) for fix, own in edits.items()]
+    if shared_edits or shared_helpers:
+        steps.insert(0, _Step("shared-code", "Add the code that several fixes share", [_SHARED_BODY], shared_edits))
+    patches: dict[str, str] = {}
+    made: list[Edit] = []
+    before: Files = {}
+    for number, step in enumerate(steps, start=1):
+        made += step.edits
+        after = editor.files_with(made, shared_helpers)
+        patches[f"{number:04}-{step.name}.patch"] = _mail(step, f"{number}/{len(steps)}", diff_between(before, after))
+        before = after
+    return patches
+
+
+def _paragraphs(fix: Fix) -> list[str]:
+    return [fix.cause, fix.change, *([f"This is a workaround. {fix.workaround}"] if fix.workaround else [])]
+
+
+def _mail(step: _Step, position: str, diff: str) -> str:
+    """In the format that `git format-patch` writes, whose first line is always this one."""
+    body = "\n\n".join(
+        textwrap.fill(each, 72, break_long_words=False, break_on_hyphens=False) for each in step.paragraphs
+    )
+    return (
+        f"From {'0' * 40} Mon Sep 17 00:00:00 2001\n"
+        "From: dtensor-fixes <dtensor-fixes@localhost>\n"
+        f"Subject: [PATCH {position}] {step.subject}\n"
+        "Content-Type: text/plain; charset=UTF-8\n"
+        f"\n{body}\n---\n{diff}"
+    )

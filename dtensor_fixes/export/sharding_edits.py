@@ -1,0 +1,185 @@
+"""The edits for patches that change how DTensor shards an operator. They read torch's tables, so the fixes must be off."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import dataclasses
+import functools
+import importlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
+
+from dtensor_fixes.export.definitions import Definition, ExportError, Import
+from dtensor_fixes.export.edits import Edit, appending, decorating, deleting, locate, replacing
+from dtensor_fixes.export.inlining import Function
+from dtensor_fixes.export.registering import helper, listed, named, registering, source_of_function, spelt
+from dtensor_fixes.export.symbols import mark, marked
+from dtensor_fixes.export.syntax import replaced, source_of
+from dtensor_fixes.export.upstream import UpstreamModule, upstream
+from dtensor_fixes.patching.ops import resolve_ops
+from dtensor_fixes.patching.record import Extend, Register, Target, module_of
+from dtensor_fixes.sharding.cache_keys import cache_key_entries
+from dtensor_fixes.sharding.kinds import MissingStrategy
+from dtensor_fixes.sharding.strategies import has_strategy, schema_info_for
+
+_OPS = "torch.distributed.tensor._ops"
+_DISPATCHER = DTensor._op_dispatcher
+_PROPAGATOR = _DISPATCHER.sharding_propagator
+_SINGLE_DIM = getattr(_PROPAGATOR, "op_single_dim_strategy_funcs", {})
+# In the order in which torch searches them.
+_STRATEGY_TABLES = _SINGLE_DIM, _PROPAGATOR.op_strategy_funcs, _PROPAGATOR.op_to_rules
+# Where the strategy of an op belongs that has none yet.
+_FILES_BY_NAME = {
+    "conv|pool|pad": "_conv_ops",
+    "embedding": "_embedding_ops",
+    "attention|mm$|mv$": "_matrix_ops",
+    "loss|entropy|norm|cum|median|kthvalue|mode$": "_math_ops",
+    "elu|sigmoid|hard|shrink": "_pointwise_ops",
+}
+
+
+def extension_edits(patch: Extend, code: Definition) -> Iterator[Edit]:
+    options = patch.options()
+    ops, except_ops = ([name for name in names if resolve_ops([name])] for names in (patch.ops, patch.except_ops))
+    if patch.ops and not ops:
+        return
+    arguments = [f'"{options["stage"]}"']
+    arguments += [listed(ops)] if ops else []
+    arguments += [f"except_ops={listed(except_ops)}"] if except_ops else []
+    arguments += [f'concerns="{options["concerns"]}"'] if options.get("concerns") else []
+    module = _file_of_kin(resolve_ops(ops)) if ops else upstream(module_of(patch.target))
+    summary = f"Registers `{code.binds}` ({options['stage']}) for {named(ops) or 'all operators'}"
+    yield _running_extensions(patch.target, patch.hook)
+    yield registering(module, code, [f"{helper('register_extension')}({', '.join(arguments)})"], summary, wraps=True)
+
+
+@functools.cache
+def _running_extensions(target: Target, hook: str) -> Edit:
+    """One edit for all the fixes that use the hook."""
+    summary = f"Lets registered extensions take part in `{target.partition(':')[2]}`"
+    edit = decorating(target, helper(f"{hook.partition(':')[2]}_extensions"), summary)
+    return dataclasses.replace(edit, order=(True, hook, ""))
+
+
+def strategy_edits(patch: Register, code: Definition) -> Iterator[Edit]:
+    ops = [op for op in resolve_ops(patch.ops) if not any(argument.is_out for argument in op._schema.arguments)]
+    ops = [op for op in ops if not (isinstance(patch, MissingStrategy) and has_strategy(op))]
+    if not ops:
+        return
+    module = _file_of_kin(ops)
+    by_info = collections.defaultdict(list)
+    for op in ops:
+        by_info[_written_out(schema_info_for(op))].append(op)
+    defined_in = importlib.import_module(f"{_OPS}._tensor_ops").register_op_strategy.__module__
+    register = mark(Import(defined_in, "register_op_strategy"))
+    decorators = [f"{register}({listed(group)}, schema_info={info})" for info, group in by_info.items()]
+    summary = f"Adds a sharding strategy for {named(ops)}"
+    yield from _removing_strategies(ops, module)
+    yield registering(module, code, [*decorators, helper("over_whole_mesh")], summary, f"{code.binds}_strategy")
+
+
+def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModule) -> Iterator[Edit]:
+    for table in _STRATEGY_TABLES:
+        for target in dict.fromkeys(source_of_function(table[op]) for op in ops if op in table):
+            served = [op for op, function in table.items() if source_of_function(function) == target]
+            if target and set(served) <= set(ops):
+                yield deleting(target)
+            elif table is _SINGLE_DIM:
+                lines = [
+                    f"del {_propagator()}.op_single_dim_strategy_funcs[{spelt(op)}]\n" for op in ops if op in served
+                ]
+                yield appending(module, "".join(lines), f"Drops the former strategy of {named(ops)}")
+
+
+def cache_key_edits(patch: Register, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Edit]:
+    wanted = {op: info for _, op, info in cache_key_entries(rekey, patch.ops)}
+    by_target = collections.defaultdict(list)
+    for op in sorted(wanted, key=str):
+        function = _strategy_of(op)
+        # Torch derives some variants of an op from it, and those follow.
+        if getattr(function, "func", function).__module__ != f"{_OPS}.autogen":
+            by_target[source_of_function(function)].append(op)
+    for target, ops in by_target.items():
+        summary = f"Changes the cache key of {named(ops)}"
+        if target and (edit := _with_schema_info(target, wanted[ops[0]], summary)):
+            yield edit
+        else:
+            lines = [f"{_propagator()}.op_to_schema_info[{spelt(op)}] = {_written_out(wanted[op])}\n" for op in ops]
+            yield appending(_file_of_kin(ops), "".join(lines), summary)
+
+
+def _with_schema_info(target: Target, new: RuntimeSchemaInfo, summary: str) -> Edit | None:
+    module, span = locate(target)
+
+    def constructors_in(text: str) -> list[ast.Call]:
+        nodes = [node for decorator in Function(text).node.decorator_list for node in ast.walk(decorator)]
+        return [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "RuntimeSchemaInfo"]
+
+    def rewrite(text: str) -> str:
+        return replaced(text, {constructors_in(text)[0]: _written_out(new)})
+
+    return Edit(module, span, rewrite, summary) if len(constructors_in(module.text[slice(*span)])) == 1 else None
+
+
+def handler_edits(patch: Register, code: Definition) -> Iterator[Edit]:
+    ops, handlers = resolve_ops(patch.ops), _DISPATCHER._custom_op_handlers
+    former = handlers.get(ops[0])
+    target = source_of_function(former)
+    if target and {op for op, handler in handlers.items() if handler is former} == set(ops):
+        yield replacing(target, code)
+        return
+
+    def rewrite(text: str) -> str:
+        table = re.search(r"^( +)self\._custom_op_handlers = \{\n(.*?)^\1\}", text, flags=re.M | re.S)
+        if table is None:
+            raise ExportError(f"{patch.target} does not list its handlers")
+        rows = [row for row in table[2].splitlines(keepends=True) if row.split(":")[0].strip() not in map(str, ops)]
+        rows += [f"{table[1]}    {spelt(op)}: {mark(code)},\n" for op in ops]
+        return text[: table.start(2)] + "".join(rows) + text[table.end(2) :]
+
+    yield Edit(*locate(patch.target), rewrite, f"Adds a handler for {named(ops)}")
+
+
+def attribute_edits(patch: Register, code: Definition) -> Iterator[Edit]:
+    module, (start, _) = locate(patch.target)
+    function = Function(marked(code))
+    match function.code:
+        case [ast.Return(value=ast.Tuple(elts=[ast.Constant(value=str(name)), value]))]:
+            line = f"    {name} = {source_of(function.text, value)}\n\n"
+            yield Edit(module, (start, start), lambda before: before + line, f"Overrides `{name}` in `DTensor`")
+        case _:
+            raise ExportError(f"{code.binds} must be one statement, which returns a name and a value")
+
+
+def _strategy_of(op: torch._ops.OpOverload) -> Any:
+    return next((table[op] for table in _STRATEGY_TABLES if op in table), None)
+
+
+def _file_of_kin(ops: Sequence[torch._ops.OpOverload]) -> UpstreamModule:
+    return upstream(collections.Counter(map(_file_of_op, ops)).most_common(1)[0][0])
+
+
+def _file_of_op(op: torch._ops.OpOverload) -> str:
+    function = _strategy_of(op)
+    module = getattr(getattr(function, "func", function), "__module__", "")
+    if module.startswith(_OPS) and module.endswith("_ops"):
+        return module
+    by_name = (file for pattern, file in _FILES_BY_NAME.items() if re.search(pattern, op._opname))
+    return f"{_OPS}.{'_pointwise_ops' if torch.Tag.pointwise in op.tags else next(by_name, '_tensor_ops')}"
+
+
+def _propagator() -> str:
+    return f"{mark(Import('torch.distributed.tensor._api', 'DTensor'))}._op_dispatcher.sharding_propagator"
+
+
+def _written_out(info: RuntimeSchemaInfo) -> str:
+    arguments = [str(info.static_argnum)]
+    arguments += [f"static_kwargkey={info.static_kwargkey!r}".replace("'", '"')] if info.static_kwargkey else []
+    arguments += ["needs_pytree=True"] if info.needs_pytree else []
+    return f"{mark(Import(RuntimeSchemaInfo.__module__, 'RuntimeSchemaInfo'))}({', '.join(arguments)})"

@@ -1,0 +1,99 @@
+"""What export needs to know about a module of the installed library."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+import importlib.util
+import re
+import sys
+from pathlib import Path
+
+from dtensor_fixes.export.definitions import ExportError, Import
+from dtensor_fixes.export.syntax import lines_before, parse_statement
+from dtensor_fixes.patching.source import find_function, install_root, module_file
+
+_TOP_LEVEL_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
+
+
+class UpstreamModule:
+    """Spans are pairs of offsets into `text`, and hold whole lines."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.package = name, name.partition(".")[0]
+        self.namespace = vars(importlib.import_module(name))
+        self.root = Path(install_root(name) or "")
+        self.file = Path(module_file(str(self.root), name) or "")
+        self.path = self.file.relative_to(self.root).as_posix()
+        self.text = self.file.read_text(encoding="utf-8")
+        self.lines = self.text.splitlines(keepends=True)
+        self.statements = ast.parse(self.text).body
+        self.words = set(re.findall(r"\w+", self.text))
+        self.end = len(self.text), len(self.text)
+
+    def span_of(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
+        first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+        return self._offset(first - 1), self._offset(node.end_lineno or 0)
+
+    def span_of_function(self, qualname: str) -> tuple[int, int]:
+        found = find_function(self.text, qualname)
+        if found is None:
+            raise ExportError(f"{self.path} does not define {qualname}")
+        text = self.text[found.start : found.end]
+        return found.start, found.start + len("".join(text.splitlines(True)[: parse_statement(text).end_lineno]))
+
+    def start_of_statement_at(self, offset: int) -> int:
+        """Where helpers go for code at `offset`: above the top-level statement that it is in, and its comments."""
+        line = self.text.count("\n", 0, offset) + 1
+        statement = next((each for each in self.statements if (each.end_lineno or 0) >= line), None)
+        return offset if statement is None else self._offset(lines_before(statement, self.lines))
+
+    def has(self, wanted: Import) -> bool:
+        """Whether the name is bound here already, to the same object."""
+        is_submodule = not (wanted.name or wanted.alias) and wanted.module != wanted.package
+        is_bound = wanted.binds in self.namespace and self.namespace[wanted.binds] is wanted.load()
+        return is_bound and (not is_submodule or self.can_import(wanted.module))
+
+    def can_import(self, module: str) -> bool:
+        """Whether an import at the top can neither close a cycle nor load anything more."""
+        if module == "torch" or module.partition(".")[0] in sys.stdlib_module_names:
+            return True
+        importlib.import_module(module)
+        comes_with_torch = load_order(module) < load_order("torch") < load_order(self.name)
+        return comes_with_torch or (module in self._imported and load_order(module) < load_order(self.name))
+
+    @functools.cached_property
+    def _imported(self) -> set[str]:
+        found: set[str] = set()
+        pending = [self.name]
+        while pending:
+            new = _imports_at_top(pending.pop()) - found
+            found |= new
+            # The packages that hold this module are still being imported when it runs.
+            pending += [each for each in new if each.startswith(self.package) and not self.name.startswith(each + ".")]
+        return {each for each in found if not self.name.startswith(each + ".")}
+
+    def _offset(self, line: int) -> int:
+        return sum(map(len, self.lines[:line]))
+
+
+@functools.cache
+def upstream(module: str) -> UpstreamModule:
+    return UpstreamModule(module)
+
+
+@functools.cache
+def load_order(module: str) -> int:
+    """Python moves a module to the end of `sys.modules` when it has finished importing."""
+    return list(sys.modules).index(module)
+
+
+@functools.cache
+def _imports_at_top(module: str) -> set[str]:
+    path = module_file(install_root(module) or "", module)
+    if path is None:
+        return set()
+    package = module if path.endswith("__init__.py") else module.rpartition(".")[0]
+    names = _TOP_LEVEL_IMPORT.findall(Path(path).read_text(encoding="utf-8"))
+    return {importlib.util.resolve_name(name, package) for name in names}
