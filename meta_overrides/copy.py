@@ -27,7 +27,8 @@ def has_internal_overlap(
         (u0, 2)   (5, 1)    False
         (u0, 4)   (1, 0)    u0 >= 1
     """
-    from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_and, sym_or  # slow: loads sympy
+    # Not at the top, because it loads sympy.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_and, sym_or
 
     # A stride that is at least some size can be 0 only in a tensor without elements.
     repeats = [
@@ -50,7 +51,8 @@ def _at_least(value: int | torch.SymInt, bound: int) -> bool | torch.SymBool:
 
     Told that `u0 <= 0`, torch puts 0 in the place of u0, in that very assertion too, which can then never fail.
     """
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow: loads sympy
+    # Not at the top, because it loads sympy.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     return statically_known_true(value >= bound) or torch.sym_min(value, bound) == bound
 

@@ -15,7 +15,8 @@ def shortcut_one_chunk(kernel: SplitKernel) -> SplitKernel:
 
     @functools.wraps(kernel)
     def split(self: torch.Tensor, split_size: int | torch.SymInt, dim: int = 0) -> Sequence[torch.Tensor]:
-        from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow: loads sympy
+        # Not at the top, because it loads sympy.
+        from torch.fx.experimental.symbolic_shapes import statically_known_true
 
         length = self.size(dim)
         # max(length, 1) is the usual way to ask for one chunk, and the solver cannot order it against length.

@@ -65,7 +65,7 @@ def override(function: OpKernel) -> Callable[[OpKernel], OpKernel]:
     """Turns `function(stock, *args)` into a decorator for the kernel `stock`.
 
     The decorated kernel calls `function` only if an argument is unbacked. With static or backed sizes it is `stock`,
-    and so it is for arguments that a later release has added to the op.
+    and so it is for arguments that `function` does not know.
     """
 
     @functools.wraps(function)

@@ -9,10 +9,9 @@ from collections.abc import Iterable
 from dtensor_fixes.export import sharding_edits
 from dtensor_fixes.export.definitions import ExportError, definition_of
 from dtensor_fixes.export.edits import Edit, replacing, wrapping
-from dtensor_fixes.export.kernel_edits import kernel_edits
+from dtensor_fixes.export.kernel_edits import is_override, kernel_edits, overriding
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.record import Decorate, Extend, Fix, Kernel, Patch, Replace
-from dtensor_fixes.patching.site import stacking_key
 from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy
 
 
@@ -20,9 +19,7 @@ from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy
 def edits_of(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Edit]:
     """Edits of one function follow each other as the patches are stacked at run time."""
     edits = [
-        edit
-        if edit.order
-        else dataclasses.replace(edit, order=(*stacking_key(fix.id, patch)[:1], "", fix.id, position))
+        edit if edit.order else dataclasses.replace(edit, order=(not isinstance(patch, Replace), "", fix.id, position))
         for position, patch in enumerate(patches)
         for edit in _edits_for(catalog, fix, patch)
     ]
@@ -35,7 +32,7 @@ def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Edit]:
         case Replace():
             return [replacing(patch.target, code)]
         case Decorate():
-            return [wrapping(patch.target, code)]
+            return [(overriding if is_override(code) else wrapping)(patch.target, code)]
         case Kernel():
             return kernel_edits(patch, code)
         case Extend():

@@ -73,7 +73,8 @@ def wrapping(target: Target, decorator: Definition) -> Edit:
     match code_of(outer := parse_statement(marked(decorator))):
         case [ast.FunctionDef(name=name) as wrapper, ast.Return(value=ast.Name(id=returned))] if name == returned:
             text = textwrap.dedent(Function(marked(decorator)).text_of([wrapper]))
-            if docstring := ast.get_docstring(outer):
+            # In a plain library, the docstring is about the decorator, of which nothing remains.
+            if decorator.module.endswith(".patch") and (docstring := ast.get_docstring(outer)):
                 text = _with_opening_comment(Function(text), docstring)
             if edit := inlining(target, Function(text), outer.args.args[0].arg):
                 return edit

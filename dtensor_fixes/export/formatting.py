@@ -28,16 +28,22 @@ def has_ruff() -> bool:
 
 
 def formatted(before: str, after: str, package: str) -> str:
-    """`after`, which is an edit of `before`. Without ruff it is valid code, but its lines are longer than upstream's."""
+    """`after`, which is an edit of `before`. Without ruff it is valid code, but not in upstream's format."""
     if not has_ruff():
         return after
     for command in (_REMOVE_UNUSED_IMPORTS, _SORT_IMPORTS):
         # Where upstream departs from these rules, the imports or their order may matter.
         if _ruff(command, before, package) == before:
             after = _ruff(command, after, package)
-    upstreams_style = {change for change in _changes(before, _ruff(_FORMAT, before, package)) if change[0] != change[1]}
-    changes = _changes(after, _ruff(_FORMAT, after, package))
-    return "".join(old if (old, new) in upstreams_style else new for old, new in changes)
+    result, kept = _ruff(_FORMAT, after, package), _departures_in(before, package)
+    return "".join(old if (old, new) in kept else new for old, new in _changes(after, result)) if kept else result
+
+
+@functools.cache
+def _departures_in(text: str, package: str) -> set[tuple[str, str]]:
+    """What ruff would change in upstream's own code, which another version of it may have formatted."""
+    result = _ruff(_FORMAT, text, package)
+    return set() if result == text else {(old, new) for old, new in _changes(text, result) if old != new}
 
 
 def _changes(before: str, after: str) -> Iterator[tuple[str, str]]:

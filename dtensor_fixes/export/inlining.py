@@ -81,7 +81,7 @@ def with_body_of(replacement: Function, target: Function) -> str:
 
 def inlined(wrapper: Function, original: str, target: Function) -> str:
     """`target` with the code of `wrapper`, in which it is called by the name `original`."""
-    wrapper = _with_parameters_of(target, wrapper)
+    wrapper = _with_variadics_spelt_out(_with_parameters_of(target, wrapper), target)
     if any(name.id == wrapper.node.name for name in free_names(wrapper.code)):
         if target.node.col_offset:
             raise CannotInline("a method cannot call itself by name")
@@ -114,7 +114,7 @@ def _falling_through(wrapper: Function, statements: list[ast.stmt], original: st
                 rest and call in _calls_in(statement, original) and not _assignment(wrapper, call, target)
             ):
                 block = _falling_through(wrapper, rest, original, target)
-                return f"{before}if {ast.unparse(negation(test))}:\n{textwrap.indent(block, '    ')}"
+                return f"{before}if {negation(test)}:\n{textwrap.indent(block, '    ')}"
         raise CannotInline("the target is called inside a block")
     return wrapper.text_of(statements) + ("" if isinstance(statements[-1], ast.Return | ast.Raise) else "return\n")
 
@@ -134,11 +134,22 @@ def _around(wrapper: Function, user: ast.stmt, original: str, target: Function) 
     names = {name: kept[name.id] for name in afterwards if name.id in kept}
     returns = [node for node in in_same_scope(target.code) if isinstance(node, ast.Return)]
     match user, returns:
-        case ast.Assign(targets=[ast.Name(id=ours)], value=value), [ast.Return(value=ast.Name(id=theirs))]:
-            if value is call and theirs not in {name.id for name in afterwards}:
-                names.update({name: theirs for name in afterwards if name.id == ours})
+        case ast.Assign(targets=[assigned], value=value), [ast.Return(value=returned)] if value is call:
+            used = {name.id for name in afterwards}
+            for ours, theirs in _paired_names(assigned, returned):
+                if theirs not in used:
+                    names.update({name: theirs for name in afterwards if name.id == ours})
     wrapper = Function(replaced(wrapper.text, names))
     return opening + assignment, _with_ending(wrapper, wrapper.code[position:], original, target, returns)
+
+
+def _paired_names(assigned: ast.expr, value: ast.expr | None) -> Iterator[tuple[str, str]]:
+    match assigned, value:
+        case ast.Name(id=ours), ast.Name(id=theirs):
+            yield ours, theirs
+        case ast.Tuple(elts=targets), ast.Tuple(elts=values) if len(targets) == len(values):
+            for pair in zip(targets, values):
+                yield from _paired_names(*pair)
 
 
 def _with_ending(
@@ -214,6 +225,17 @@ def _with_parameters_of(target: Function, function: Function) -> Function:
     function = function.with_names(names)
     arguments = [each for each in function.node.args.posonlyargs + function.node.args.args if each.arg in names]
     return Function(replaced(function.text, {argument: names[argument.arg] for argument in arguments}))
+
+
+def _with_variadics_spelt_out(wrapper: Function, target: Function) -> Function:
+    """Where the wrapper calls itself with its `*args, **kwargs`, it passes the target's further parameters."""
+    further = [name for name in parameters_of(target.node) if name not in wrapper.positional]
+    spelt_out = {}
+    for call in _calls_in(wrapper.node, wrapper.node.name):
+        if ast.unparse(call).endswith("*args, **kwargs)") and not _variadic_names(target):
+            named = [source_of(wrapper.text, argument) for argument in call.args[:-1]]
+            spelt_out[call] = f"{wrapper.node.name}({', '.join([*named, *(f'{name}={name}' for name in further)])})"
+    return Function(replaced(wrapper.text, spelt_out))
 
 
 def _refuse_shadowing(wrapper: Function, target: Function) -> None:

@@ -19,7 +19,7 @@ from dtensor_fixes.export.syntax import free_names, replaced
 from dtensor_fixes.export.upstream import upstream
 from dtensor_fixes.patching.kernels import kernel_key
 from dtensor_fixes.patching.ops import resolve_ops
-from dtensor_fixes.patching.record import Decomposition, Kernel
+from dtensor_fixes.patching.record import Decomposition, Kernel, Target
 
 
 def kernel_edits(patch: Kernel, code: Definition) -> Iterator[Edit]:
@@ -36,8 +36,16 @@ def kernel_edits(patch: Kernel, code: Definition) -> Iterator[Edit]:
             summary = f"Adds a Python kernel for {named(ops)}, for unbacked sizes"
             yield registering(upstream(patch.filled_by), code, [register], summary, f"unbacked_{code.binds}")
         else:
-            edit = inlining(target, *_as_wrapper(code)) if code.text.lstrip().startswith("@override\n") else None
-            yield edit or decorating(target, mark(code), f"Wraps `{name_of(target)}` in `{code.binds}`")
+            yield overriding(target, code)
+
+
+def is_override(code: Definition) -> bool:
+    return "@override\n" in code.text
+
+
+def overriding(target: Target, code: Definition) -> Edit:
+    edit = inlining(target, *_as_wrapper(code)) if is_override(code) else None
+    return edit or decorating(target, mark(code), f"Wraps `{name_of(target)}` in `{code.binds}`")
 
 
 def _as_wrapper(code: Definition) -> tuple[Function, str]:

@@ -51,7 +51,8 @@ def _description(kit: Kit) -> str:
     summaries = [edit.summary for edit in kit.edits[fix]]
     summaries += [f"Removes `{name}`, which has no caller left" for name in kit.removed]
     included = [f"- {each.symptom.rstrip('.')}. {each.change}" for each in kit.edits if each != fix]
-    test_plan = f"The test runs on a CPU and needs no launcher:\n\n    patch -p1 < {DIFF_FILE}\n    pytest {name_of_test_file(fix)}\n\n"
+    commands = f"    patch -p1 < {DIFF_FILE}\n    pytest {name_of_test_file(fix)}"
+    test_plan = f"The test runs on a CPU and needs no launcher:\n\n{commands}\n\n"
     if kit.proven_failure is None:
         test_plan += "It has not been run against this diff."
     else:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import ast
-import importlib
+import pkgutil
 import re
 import textwrap
 
 from dtensor_fixes.export.syntax import lines_before, replaced, source_of
-from dtensor_fixes.patching.source import has_attribute, install_root
 
-# Attributes that only some releases have, so that our code asks for them, and the class or module that they are in.
+# Attributes that only some releases have, so that our code asks for them, and what they belong to.
 _OWNERS = {
     "_sym_get_coordinate": "torch.distributed.device_mesh:DeviceMesh",
     "compile_on_one_rank": "torch.compiler.config",
-    "op_single_dim_strategy_funcs": "torch.distributed.tensor._sharding_prop:ShardingPropagator",
+    "op_single_dim_strategy_funcs": "torch.distributed.tensor:DTensor._op_dispatcher.sharding_propagator",
     "use_strided_shard_as_shard_order": "torch.distributed.tensor._dtensor_spec:DTensorSpec",
 }
 _RELEASE = r"(?:\b2\.(?:9|1\d)\b|\breleases?\b)"
@@ -50,10 +49,7 @@ def _answer_to(test: ast.expr) -> bool | None:
 
 
 def _exists(name: str) -> bool:
-    owner = _OWNERS[name]
-    if ":" in owner:
-        return has_attribute(install_root("torch") or "", f"{owner}.{name}")
-    return hasattr(importlib.import_module(owner), name)
+    return hasattr(pkgutil.resolve_name(_OWNERS[name]), name)
 
 
 def _with_branch_decided(text: str, branch: ast.If, is_taken: bool) -> str:

@@ -39,7 +39,7 @@ def named(ops: Sequence[torch._ops.OpOverload | str]) -> str:
 def source_of_function(function: Any) -> Target | None:
     """Where a function from one of torch's tables is written; None if another function or C++ makes it."""
     function = inspect.unwrap(getattr(function, "func", function))
-    if not inspect.isfunction(function) or function.__closure__ or "<" in function.__qualname__:
+    if not inspect.isfunction(function) or "<" in function.__qualname__:
         return None
     return f"{function.__globals__['__name__']}:{function.__code__.co_name}"
 

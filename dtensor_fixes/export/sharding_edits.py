@@ -1,4 +1,4 @@
-"""The edits for patches that change how DTensor shards an operator. They read torch's tables, so the fixes must be off."""
+"""The edits for patches of how DTensor shards an op. They read torch's tables, so the fixes must be off."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
+from torch.utils._pytree import tree_leaves
 
 from dtensor_fixes.export.definitions import Definition, ExportError, Import
 from dtensor_fixes.export.edits import Edit, appending, decorating, deleting, locate, replacing
@@ -107,24 +108,27 @@ def cache_key_edits(patch: Register, rekey: Callable[..., RuntimeSchemaInfo]) ->
             by_target[source_of_function(function)].append(op)
     for target, ops in by_target.items():
         summary = f"Changes the cache key of {named(ops)}"
-        if target and (edit := _with_schema_info(target, wanted[ops[0]], summary)):
+        if target and (edit := _with_schema_info(target, ops[0], wanted[ops[0]], summary)):
             yield edit
         else:
             lines = [f"{_propagator()}.op_to_schema_info[{spelt(op)}] = {_written_out(wanted[op])}\n" for op in ops]
             yield appending(_file_of_kin(ops), "".join(lines), summary)
 
 
-def _with_schema_info(target: Target, new: RuntimeSchemaInfo, summary: str) -> Edit | None:
+def _with_schema_info(target: Target, op: torch._ops.OpOverload, info: RuntimeSchemaInfo, summary: str) -> Edit | None:
+    """Changes the decorator that registers `target` for `op`, if that spells its schema info out."""
     module, span = locate(target)
 
     def constructors_in(text: str) -> list[ast.Call]:
-        nodes = [node for decorator in Function(text).node.decorator_list for node in ast.walk(decorator)]
-        return [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "RuntimeSchemaInfo"]
+        calls = [each for each in Function(text).node.decorator_list if isinstance(each, ast.Call) and each.args]
+        own = [call for call in calls if op in tree_leaves(eval(ast.unparse(call.args[0]), module.namespace))]
+        nodes = [node for call in own for node in ast.walk(call) if isinstance(node, ast.Call)]
+        return [node for node in nodes if ast.unparse(node.func) == "RuntimeSchemaInfo"]
 
     def rewrite(text: str) -> str:
-        return replaced(text, {constructors_in(text)[0]: _written_out(new)})
+        return replaced(text, {constructors_in(text)[0]: _written_out(info)})
 
-    return Edit(module, span, rewrite, summary) if len(constructors_in(module.text[slice(*span)])) == 1 else None
+    return Edit(module, span, rewrite, summary) if constructors_in(module.text[slice(*span)]) else None
 
 
 def handler_edits(patch: Register, code: Definition) -> Iterator[Edit]:

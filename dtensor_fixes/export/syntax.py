@@ -101,16 +101,17 @@ def renamed(text: str, nodes: Iterable[ast.AST], names: Mapping[str, str]) -> st
     return replaced(text, {name: names[name.id] for name in free_names(nodes) if name.id in names})
 
 
-def negation(test: ast.expr) -> ast.expr:
+def negation(test: ast.expr) -> str:
     opposites = {ast.Eq: ast.NotEq, ast.Is: ast.IsNot, ast.In: ast.NotIn}
     opposites.update({after: before for before, after in opposites.items()})
     match test:
+        case ast.UnaryOp(op=ast.Not(), operand=ast.BoolOp() | ast.IfExp() as operand):
+            return f"({ast.unparse(operand)})"
         case ast.UnaryOp(op=ast.Not(), operand=operand):
-            return operand
+            return ast.unparse(operand)
         case ast.Compare(left=left, ops=[op], comparators=right) if type(op) in opposites:
-            return ast.Compare(left, [opposites[type(op)]()], right)
-        case ast.BoolOp(op=ast.Or(), values=values):
-            return ast.BoolOp(ast.And(), [negation(value) for value in values])
-        case ast.BoolOp(op=ast.And(), values=values):
-            return ast.BoolOp(ast.Or(), [negation(value) for value in values])
-    return ast.UnaryOp(ast.Not(), test)
+            return ast.unparse(ast.Compare(left, [opposites[type(op)]()], right))
+        case ast.BoolOp(op=op, values=values):
+            joiner = " and " if isinstance(op, ast.Or) else " or "
+            return f"({joiner.join(map(negation, values))})"
+    return ast.unparse(ast.UnaryOp(ast.Not(), test))

@@ -39,7 +39,7 @@ def layout_of(tensor: DTensor) -> Layout:
 def may_be_misdescribed(layout: Layout) -> bool:
     """Whether a cut that `fully_shard` could have written precedes one that interleaves.
 
-    Its split factor is the number of shards that the later cuts make, or 1 in releases that do not count those.
+    Its split factor is the number of shards that the later cuts make, or 1 where those are not counted.
     """
     shape, mesh_shape, placements = layout
     if not has_strided_shard(placements):

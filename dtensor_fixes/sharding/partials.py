@@ -29,7 +29,7 @@ def norm_reduction(order: float) -> str:
 
 
 def is_masked(placement: Placement) -> bool:
-    """Whether `placement` is what a lookup in a row-sharded table leaves. Its class has had two names and homes."""
+    """Whether `placement` is what a lookup in a row-sharded table leaves."""
     return hasattr(placement, "mask_buffer")
 
 

@@ -2,9 +2,12 @@
 
 import sys
 
+from torch.compiler import config as compiler_config
+
 
 def compiles_for_every_rank() -> bool:
-    """From 2.11 torch can keep the mesh coordinate and the process groups symbolic."""
-    configs = (sys.modules.get(name) for name in ("torch.compiler.config", "torch.distributed.config"))
-    config = next((config for config in configs if hasattr(config, "compile_on_one_rank")), None)
-    return config is not None and config.compile_on_one_rank
+    """Whether torch keeps the mesh coordinate and the process groups symbolic."""
+    if hasattr(compiler_config, "compile_on_one_rank"):
+        return compiler_config.compile_on_one_rank
+    # The setting came with 2.11, in this module.
+    return getattr(sys.modules.get("torch.distributed.config"), "compile_on_one_rank", False)

@@ -16,6 +16,7 @@ FIX = Fix(
         "fully_shard warns, and saving or loading a distributed checkpoint of that layout is refused with the way "
         "out, which is to let FSDP shard another dimension."
     ),
+    workaround="No placements describe this layout, so it is only detected and refused.",
     affected=Releases("2.10"),
     patches=(
         Decorate(

@@ -13,7 +13,7 @@ def copying_every_box(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
     def _distribute_tensors(local_state_dict: dict[str, Any], keys: list[str], *args: Any, **kwargs: Any) -> None:
         for key in keys:
-            # An entry that waits for its shard is a pair; the original skips it once it is a tensor again.
+            # An entry that waits for its shard is a pair; one that is a tensor again is skipped below.
             entry: Any = local_state_dict.get(key)
             is_waiting = isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], DTensor)
             if is_waiting and (boxes := interleaved_boxes(entry[0])):

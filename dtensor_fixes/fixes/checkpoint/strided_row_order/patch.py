@@ -12,7 +12,7 @@ from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, 
 
 
 def with_mesh_dims_in_cut_order(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Show the left-to-right computation a mesh whose dimensions stand in the order in which they cut."""
+    """The computation goes from left to right, so it needs the mesh dimensions in the order in which they cut."""
 
     @functools.wraps(original)
     def _compute_local_shape_and_global_offset(
@@ -40,8 +40,6 @@ def with_mesh_dims_in_cut_order(original: Callable[..., Any]) -> Callable[..., A
 
 
 def with_chunks_in_cut_order(original: Callable[..., Any]) -> Callable[..., Any]:
-    """As above. Callers are promised as many chunks as the split factors multiply to, so empty ones fill up."""
-
     @functools.wraps(original)
     def _compute_local_shape_and_chunks(
         global_shape: Sequence[Integer],
@@ -49,17 +47,22 @@ def with_chunks_in_cut_order(original: Callable[..., Any]) -> Callable[..., Any]
         my_coordinate: Sequence[Integer | None],
         placements: Sequence[Placement],
     ) -> Any:
-        if not _order_matters(global_shape, mesh_shape, placements):
-            return original(global_shape, mesh_shape, my_coordinate, placements)
-        note_effect("strided-row-order", "shard offsets", f"{placements}: rows are counted as fully_shard cuts them")
-        cuts = [cut for dim_cuts in mesh_cuts(placements, mesh_shape, len(global_shape)).values() for cut in dim_cuts]
+        promised = 0
+        if _order_matters(global_shape, mesh_shape, placements):
+            note_effect(
+                "strided-row-order", "shard offsets", f"{placements}: rows are counted as fully_shard cuts them"
+            )
+            # Callers expect as many chunks as the split factors multiply to, so empty ones fill up.
+            promised = math.prod(map(split_factor_of, placements))
+            by_dim = mesh_cuts(placements, mesh_shape, len(global_shape))
+            cuts = [cut for dim_cuts in by_dim.values() for cut in dim_cuts]
+            mesh_shape = [mesh_shape[cut.mesh_dim] for cut in cuts]
+            my_coordinate = [my_coordinate[cut.mesh_dim] for cut in cuts]
+            placements = [cut.placement for cut in cuts]
         local_shape, global_offsets, local_offsets, sizes = original(
-            global_shape,
-            [mesh_shape[cut.mesh_dim] for cut in cuts],
-            [my_coordinate[cut.mesh_dim] for cut in cuts],
-            [cut.placement for cut in cuts],
+            global_shape, mesh_shape, my_coordinate, placements
         )
-        missing = math.prod(map(split_factor_of, placements)) - len(sizes)
+        missing = max(promised - len(sizes), 0)
         return (
             local_shape,
             global_offsets + (tuple(global_shape),) * missing,

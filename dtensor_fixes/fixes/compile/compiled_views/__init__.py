@@ -12,6 +12,7 @@ FIX = Fix(
         "Move the view operations that lead to such an output out of the graph before AOTAutograd sees it, and run "
         "them after the compiled code. The result is then the view that eager gives, with its placements and gradient."
     ),
+    workaround="AOTAutograd still cannot replay a subclass's view. The graph is rewritten before it gets there.",
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#167074",),
     patches=(Decorate("torch._dynamo.backends.common:AotAutograd.__call__", by="with_views_replayed"),),

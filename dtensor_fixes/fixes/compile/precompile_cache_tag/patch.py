@@ -11,7 +11,8 @@ from dtensor_fixes.patching.effects import note_effect
 def with_cache_key_tag(original: Callable[..., str]) -> Callable[..., str]:
     @functools.wraps(original)
     def source_id_from_fn(fn: Callable[..., Any]) -> str:
-        source_id, tag = original(fn), torch.compiler.config.cache_key_tag
+        source_id = original(fn)
+        tag = torch.compiler.config.cache_key_tag
         if tag:
             note_effect(
                 "precompile-cache-tag", "torch.compile", "precompiled code is looked up under the cache key tag"

@@ -19,7 +19,8 @@ def with_rank_in_source_id(original: Callable[..., str]) -> Callable[..., str]:
 
     @functools.wraps(original)
     def source_id_from_fn(fn: Callable[..., Any]) -> str:
-        source_id, rank = original(fn), _rank_in_job()
+        source_id = original(fn)
+        rank = _rank_in_job()
         if rank is None or compiles_for_every_rank():
             return source_id
         note_effect("rank-cache-key", "torch.compile", "precompiled code is looked up by rank")

@@ -35,7 +35,7 @@ def matching_shard_order(original: Callable[..., DTensor | None]) -> Callable[..
         tangent = original(self, flatten_spec, expected_type)
         placements, _, shard_order, _ = flatten_spec
         if tangent is not None and has_strided_shard(placements):
-            # The original returns a new DTensor, and the placements alone decide which rows it holds.
+            # The tangent is a new DTensor, and the placements alone decide which rows it holds.
             tangent._spec = _with_shard_order(tangent._spec, shard_order)
         return tangent
 

@@ -18,7 +18,8 @@ def keeping_the_mesh(original: Callable[..., None]) -> Callable[..., None]:
         # A graph for every rank must not keep the mesh of the one that compiled it.
         if api is not None and isinstance(self.original_subclass, api.DTensor) and not compiles_for_every_rank():
             mesh = self.original_subclass.device_mesh
-            self.dtensor_mesh = getattr(mesh, "real_obj", mesh)  # While tracing, a mesh can be a stand-in.
+            # While tracing, a mesh can be a stand-in.
+            self.dtensor_mesh = getattr(mesh, "real_obj", mesh)
         original(self)
 
     return make_runtime_safe
@@ -31,7 +32,7 @@ def distributing_plain_zeros(original: Callable[..., Any]) -> Callable[..., Any]
             # Unlike an `if`, this does not wait for the device.
             torch._assert_async(~x.any(), "The gradient of a compiled function's DTensor output must be a DTensor.")
             note_effect("unused-output-gradient", "backward", "the zero gradient of an unused output is distributed")
-            # As a replicated tensor, which `original` then cuts to the placements that it expects.
+            # As a replicated tensor, which is then cut to the expected placements.
             x = meta.original_subclass_type.from_local(x, mesh, run_check=False)
         return original(x, meta, *args, **kwargs)
 

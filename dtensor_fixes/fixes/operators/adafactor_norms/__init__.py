@@ -5,6 +5,9 @@ FIX = Fix(
     symptom="Adafactor scales its step by the norm of one rank's shard",
     cause="It calls item() on the norms of a parameter and of its update. On a Partial, that reads this rank's term.",
     change="Within an Adafactor step, which all ranks take together, a Partial is reduced before item() reads it.",
+    workaround=(
+        "Tensor.item() still reads a DTensor's local value. A function mode gathers it for this optimizer alone."
+    ),
     affected=Releases("2.9"),
     patches=(
         Decorate("torch.optim._adafactor:_single_tensor_adafactor", by="reading_whole_norms"),

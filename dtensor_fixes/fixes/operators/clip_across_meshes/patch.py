@@ -13,12 +13,14 @@ def taking_norm_per_mesh(get_total_norm: Callable[..., torch.Tensor]) -> Callabl
         tensors: Any, norm_type: float = 2.0, error_if_nonfinite: bool = False, *args: Any, **kwargs: Any
     ) -> torch.Tensor:
         tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
-        if not (groups := _by_mesh(tensors)):
-            return get_total_norm(tensors, norm_type, error_if_nonfinite, *args, **kwargs)
-        note_effect("clip-across-meshes", "get_total_norm", f"the norms of {len(groups)} meshes are reduced one by one")
-        norms = [_as_plain(get_total_norm(group, norm_type, False, *args, **kwargs)) for group in groups]
-        # Order 0 counts the tensors that are not zero, and counts add up.
-        return get_total_norm(norms, float(norm_type) or 1.0, error_if_nonfinite)
+        if groups := _by_mesh(tensors):
+            note_effect(
+                "clip-across-meshes", "get_total_norm", f"the norms of {len(groups)} meshes are reduced one by one"
+            )
+            mesh_norms = [_as_plain(_get_total_norm(group, norm_type, False, *args, **kwargs)) for group in groups]
+            # Order 0 counts the tensors that are not zero, and counts add up.
+            return _get_total_norm(mesh_norms, float(norm_type) or 1.0, error_if_nonfinite)
+        return get_total_norm(tensors, norm_type, error_if_nonfinite, *args, **kwargs)
 
     return _get_total_norm
 
@@ -36,8 +38,10 @@ def clipping_per_mesh(clip: Callable[..., None]) -> Callable[..., None]:
                 f"the gradients of {len(groups)} meshes are clipped apart",
             )
             total_norm = _as_plain(total_norm)
-        for group in groups or [parameters]:
-            clip(group, max_norm, total_norm, *args, **kwargs)
+            for group in groups:
+                _clip_grads_with_norm_(group, max_norm, total_norm, *args, **kwargs)
+            return
+        clip(parameters, max_norm, total_norm, *args, **kwargs)
 
     return _clip_grads_with_norm_
 

@@ -10,6 +10,9 @@ FIX = Fix(
         "their means are averaged, or that the op accepts the local shapes at all."
     ),
     change="It is traced with the shapes of shards too. If it then computes anything else, the inputs are gathered.",
+    workaround=(
+        "The decomposition still reads sizes while it is traced. Plans that depend on them are rejected afterwards."
+    ),
     affected=Releases("2.11"),
     patches=(Rule("depends_on_local_size", concerns="decomposition"),),
     landmarks=("torch.distributed.tensor._decompositions:DecompShardingStrategy.has_decomp",),

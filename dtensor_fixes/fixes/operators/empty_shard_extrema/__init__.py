@@ -10,6 +10,7 @@ FIX = Fix(
         "elements, such as the last of three ranks with four rows, and nothing has no extremum."
     ),
     change="Where any rank's shard of a reduced dimension is empty, all ranks gather that dimension first.",
+    workaround="The strategy still offers the unsound placements; a review of the finished plan rejects them.",
     affected=Releases("2.9"),
     patches=(Rule("takes_extremum_of_nothing", concerns="Partial"),),
 )

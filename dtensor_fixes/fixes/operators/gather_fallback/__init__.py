@@ -10,6 +10,7 @@ FIX = Fix(
         "Where torch would raise, an aten op that is not random runs on replicated inputs. A warning names the op, "
         "the bytes gathered and your line, once for each op."
     ),
+    workaround="The ops still have no strategy. They run on gathered inputs.",
     affected=Releases("2.9"),
     patches=(Planner("plan_with_fewer_shards"), *Fallback.everywhere("run_replicated")),
     requires=("gathered-view-writes", "in-place-redistribution"),

@@ -1,5 +1,9 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
 from dtensor_fixes.sharding.kinds import Rule
+
+_MODULE = "torch.distributed.tensor._ops._tensor_ops"
+# How the strategies of these ops are written.
+_FULL_MESH, _SINGLE_DIM = Releases("2.9", "2.13"), Releases("2.14")
 
 FIX = Fix(
     id="gather-pairing",
@@ -8,8 +12,12 @@ FIX = Fix(
         "Their strategies shard the tensor, the index and the source along one dimension without comparing their "
         "sizes there. Tensors of different lengths are cut at different rows."
     ),
-    change="Such a plan is made again with the inputs gathered.",
+    change="The tensors are not sharded together along a dimension in which their lengths differ.",
     affected=Releases("2.9"),
-    patches=(Rule("pairs_other_rows", aten("gather.default scatter_add.default scatter_add_.default")),),
+    patches=(
+        Rule("pairs_other_rows", aten("gather.default scatter_add.default scatter_add_.default"), releases=_FULL_MESH),
+        Decorate(f"{_MODULE}:gather_single_dim_strategy", "sharding_equal_lengths", _SINGLE_DIM, "tables"),
+        Decorate(f"{_MODULE}:scatter_add_single_dim_strategy", "sharding_equal_lengths", _SINGLE_DIM, "tables"),
+    ),
     requires=("in-place-redistribution",),
 )

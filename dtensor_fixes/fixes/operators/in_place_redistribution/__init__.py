@@ -15,6 +15,10 @@ FIX = Fix(
         "The op runs in placements that suit it, and the result is written back in the tensor's own, so that its "
         "views stay valid."
     ),
+    workaround=(
+        "The strategies of in-place ops still refuse, or move the written tensor. Another schema is planned in their "
+        "place."
+    ),
     affected=Releases("2.9"),
     patches=(
         Planner("plan_in_place"),

@@ -17,6 +17,7 @@ FIX = Fix(
         "Plain tensors count as replicated while one of these formulas runs, and nowhere else. A process that has "
         "given none of these ops a DTensor does not look for them."
     ),
+    workaround="The derivative formulas are in C++, and still make plain tensors. Hooks let DTensor accept those.",
     affected=Releases("2.9"),
     patches=(
         *Reroute.everywhere("note_use", _ALWAYS),

@@ -29,7 +29,7 @@ def noting_use(handler: Callable[..., object]) -> Callable[..., object]:
 def replicating_in_formulas(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_backward)
     def _engine_run_backward(t_outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        if not _formulas_in_use or DTensor._op_dispatcher._allow_implicit_replication:
+        if not _formulas_in_use or _replicates_implicitly():
             return run_backward(t_outputs, *args, **kwargs)
         with contextlib.ExitStack() as hooks:
             for node in _nodes_behind(t_outputs):
@@ -41,6 +41,10 @@ def replicating_in_formulas(run_backward: Callable[..., Any]) -> Callable[..., A
             return run_backward(t_outputs, *args, **kwargs)
 
     return _engine_run_backward
+
+
+def _replicates_implicitly() -> bool:
+    return DTensor._op_dispatcher._allow_implicit_replication
 
 
 def _set_implicit_replication(is_allowed: bool, *gradients: object) -> None:

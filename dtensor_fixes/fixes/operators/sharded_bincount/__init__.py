@@ -7,6 +7,7 @@ FIX = Fix(
     errors=("Sharding propagation failed", "aten.bincount.default"),
     cause="The length of its result depends on the data, so no plan can be made from shapes alone.",
     change="Each rank counts its own shard, once the ranks have agreed on the largest value. The result is a Partial.",
+    workaround="Propagation still cannot plan an op whose shape depends on the data. The call is rerouted.",
     affected=Releases("2.9"),
     patches=Reroute.everywhere("count_own_shard", aten("bincount.default")),
 )

@@ -21,9 +21,12 @@ FIX = Fix(
         Decorate(f"{DISPATCHER}.dispatch", "masking_results", PYTHON_DISPATCH),
         Decorate(f"{DISPATCHER}._dispatch_get_local_results_slow_path", "masking_local_results", NATIVE_DISPATCH),
         *(
-            Decorate(f"{name}.{method}", "needing_no_mask", releases)
+            Decorate(f"{name}.{method}", by, releases)
             for name, releases in _CLASSES.items()
-            for method in ("_reduce_value", "_reduce_shard_value")
+            for method, by in (
+                ("_reduce_value", "reducing_without_mask"),
+                ("_reduce_shard_value", "scattering_without_mask"),
+            )
         ),
     ),
 )

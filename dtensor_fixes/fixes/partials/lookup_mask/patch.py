@@ -3,9 +3,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpInfo
-from torch.distributed.tensor.placement_types import Partial
+from torch.distributed.tensor.placement_types import Partial, Placement
 
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.partials import is_masked
@@ -35,15 +36,28 @@ def masking_results(original: Callable[..., Any]) -> Callable[..., Any]:
     return dispatch
 
 
-def needing_no_mask(reduce: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """loss_parallel() looks up and reduces by itself, and still has a mask here."""
+def reducing_without_mask(reduce: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """A lookup has applied its mask already. Only loss_parallel(), which looks up by itself, still has one here."""
 
     @functools.wraps(reduce)
-    def reduce_with_or_without_mask(self: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
-        method = getattr(Partial, reduce.__name__) if self.mask_buffer.data is None else reduce
-        return method(self, *args, **kwargs)
+    def _reduce_value(self: Any, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> torch.Tensor:
+        if self.mask_buffer.data is None:
+            return Partial._reduce_value(self, tensor, mesh, mesh_dim)
+        return reduce(self, tensor, mesh, mesh_dim)
 
-    return reduce_with_or_without_mask
+    return _reduce_value
+
+
+def scattering_without_mask(reduce: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(reduce)
+    def _reduce_shard_value(
+        self: Any, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int, shard_spec: Placement
+    ) -> torch.Tensor:
+        if self.mask_buffer.data is None:
+            return Partial._reduce_shard_value(self, tensor, mesh, mesh_dim, shard_spec)
+        return reduce(self, tensor, mesh, mesh_dim, shard_spec)
+
+    return _reduce_shard_value
 
 
 def _zero_foreign_rows(local: torch.Tensor, spec: DTensorSpec) -> None:

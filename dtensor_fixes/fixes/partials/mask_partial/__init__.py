@@ -16,6 +16,7 @@ FIX = Fix(
         "would convert another operand to it."
     ),
     errors=("MaskBuffer has been materialized with conflicting data",),
+    workaround="The strategy still offers the unsound placements; a review of the finished plan rejects them.",
     affected=Releases("2.9"),
     patches=(
         Rule("looks_up_in_scattered_rows", _LOOKUPS, concerns="Partial"),

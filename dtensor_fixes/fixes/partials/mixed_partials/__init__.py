@@ -18,8 +18,8 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#172609", "pytorch/pytorch#173614"),
     patches=(
-        Decorate("torch.distributed.tensor._api:_dtensor_init_helper", by="checking_placements"),
-        Decorate("torch.distributed.tensor._api:DTensor.redistribute", by="checking_placements"),
+        Decorate("torch.distributed.tensor._api:_dtensor_init_helper", by="checking_factories"),
+        Decorate("torch.distributed.tensor._api:DTensor.redistribute", by="checking_target"),
         Decorate("torch.distributed.tensor._api:distribute_tensor", by="checking_placements", releases=_UNCHECKED),
         # Dynamo knows from_local by identity, so the check goes into what it calls.
         Decorate(
@@ -32,7 +32,7 @@ FIX = Fix(
         ),
         Decorate(
             "torch.distributed.tensor._utils:assert_no_mixed_partial_types",
-            by="checking_placements",
+            by="telling_norms_from_sums",
             releases=Releases("2.11"),
         ),
         Decorate(

@@ -24,21 +24,47 @@ def refuse_mixed_partials(placements: Sequence[Placement] | None) -> None:
         )
 
 
+def checking_factories(create: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(create)
+    def _dtensor_init_helper(
+        init_op: Any, size: torch.Size, device_mesh: Any = None, placements: Any = None, **kwargs: Any
+    ) -> Any:
+        return create(init_op, size, device_mesh, _checked_placements(placements), **kwargs)
+
+    return _dtensor_init_helper
+
+
+def checking_target(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def redistribute(self: Any, device_mesh: Any = None, placements: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return original(self, device_mesh, _checked_placements(placements), *args, **kwargs)
+
+    return redistribute
+
+
+def telling_norms_from_sums(check: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(check)
+    def assert_no_mixed_partial_types(placements: Sequence[Placement]) -> None:
+        check(_checked_placements(placements))
+
+    return assert_no_mixed_partial_types
+
+
 def checking_placements(function: Callable[..., Any]) -> Callable[..., Any]:
     position = list(inspect.signature(function).parameters).index("placements")
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         if position < len(args):
-            args = (*args[:position], _checked(args[position]), *args[position + 1 :])
+            args = (*args[:position], _checked_placements(args[position]), *args[position + 1 :])
         elif "placements" in kwargs:
-            kwargs["placements"] = _checked(kwargs["placements"])
+            kwargs["placements"] = _checked_placements(kwargs["placements"])
         return function(*args, **kwargs)
 
     return checked
 
 
-def _checked(placements: Any) -> Any:
+def _checked_placements(placements: Any) -> Any:
     if isinstance(placements, Iterator):  # the check would use it up
         placements = tuple(placements)
     refuse_mixed_partials(placements)

@@ -15,11 +15,11 @@ def keep_sign(power: Transform) -> Transform:
 
     @functools.wraps(power)
     def signed_power(self: Any, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.is_complex():  # it has no sign
-            return power(self, tensor)
+        signs = None if tensor.is_complex() else tensor
         # Only on a CPU can the values be read without a wait.
-        if not tensor.is_cpu or _are_we_tracing() or tensor.lt(0).any():
+        if signs is not None and (not tensor.is_cpu or _are_we_tracing() or tensor.lt(0).any()):
             note_effect("negative-norm-partial", "redistribute", f"the terms of {self!r} keep their signs")
-        return power(self, tensor.abs()).copysign(tensor)
+        magnitudes = power(self, tensor if signs is None else tensor.abs())
+        return magnitudes if signs is None else magnitudes.copysign(signs)
 
     return signed_power

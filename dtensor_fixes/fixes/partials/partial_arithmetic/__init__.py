@@ -14,6 +14,7 @@ FIX = Fix(
         "terms of one reduction as those of another."
     ),
     change="Such a plan is made again with the input reduced first. Plans that were sound stay as they are.",
+    workaround="The strategies still offer the unsound placements; a review of the finished plan rejects them.",
     affected=Releases("2.9"),
     patches=(
         Rule("relabels_terms", concerns="Partial"),

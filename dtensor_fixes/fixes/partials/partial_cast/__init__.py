@@ -15,6 +15,7 @@ FIX = Fix(
         "Any op that would carry a pending reduction into a dtype with which it does not commute reduces first. "
         "Casts between floating dtypes still need no collective."
     ),
+    workaround="The strategies still offer the unsound placements; a review of the finished plan rejects them.",
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#172696",),
     patches=(Rule("casts_terms", except_ops=_SHAPE_READERS, concerns="Partial"),),

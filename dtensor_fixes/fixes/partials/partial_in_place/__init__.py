@@ -6,6 +6,7 @@ FIX = Fix(
     symptom="fill_ on a pending sum counts once for each rank",
     cause="fill_ writes its value into every rank's term.",
     change="The value is split into terms, with no collective.",
+    workaround="The strategy of fill_ still keeps a Partial. The call is rerouted, or its plan rejected.",
     affected=Releases("2.9"),
     patches=(
         *Reroute.everywhere("fill_with_terms", aten("fill_.Scalar")),

@@ -21,7 +21,9 @@ def split_after_reducing(plan: Callable[..., list[Any]]) -> Callable[..., list[A
                 "partial-split-order", "redistribute", src_spec, dst_spec, "reduced before it is split into terms"
             )
         last_steps = {step.mesh_dim: step for step in steps}
-        return sorted(steps, key=lambda step: step is last_steps[step.mesh_dim] and _splits_into_terms(step))
+        # In place, because the list may know the tensor's global shape.
+        steps.sort(key=lambda step: step is last_steps[step.mesh_dim] and _splits_into_terms(step))
+        return steps
 
     return plan_with_splits_last
 

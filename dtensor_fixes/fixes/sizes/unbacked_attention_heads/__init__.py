@@ -8,6 +8,9 @@ FIX = Fix(
         "for the heads, and divides by their number."
     ),
     change="On a CPU, use the unfused kernel where the number of heads may be 0.",
+    workaround=(
+        "The guard is in a C++ composite kernel, which a Python kernel stands in for. The repair belongs in the C++."
+    ),
     affected=Releases("2.14"),
     patches=(
         Kernel("meta_overrides.attention:attention_with_any_heads", aten("scaled_dot_product_attention.default")),

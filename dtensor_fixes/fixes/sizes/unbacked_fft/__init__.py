@@ -12,6 +12,10 @@ FIX = Fix(
     change=(
         "Assert a positive length at run time, pad and then cut, and take the layout from a sample of concrete sizes."
     ),
+    workaround=(
+        "Some of the guards are in C++ composite kernels, which Python kernels stand in for. Their repair belongs in "
+        "the C++."
+    ),
     affected=Releases("2.9"),
     patches=(
         Kernel("meta_overrides.fft:c2c", aten("_fft_c2c.default")),

@@ -12,6 +12,10 @@ FIX = Fix(
     change=(
         "Assert equal sizes at run time, use a formula that holds for any size, and read those numbers in the graph."
     ),
+    workaround=(
+        "Some of the guards are in C++ or in Python functions that eager code shares. A Python kernel, or a rule in "
+        "Dynamo, stands in for those."
+    ),
     affected=Releases("2.9"),
     patches=(
         call_rules("meta_overrides.indexing:indexing_calls"),

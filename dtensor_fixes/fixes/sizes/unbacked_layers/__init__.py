@@ -7,6 +7,10 @@ FIX = Fix(
     errors=(GUARD_ERROR,),
     cause=("They return early for an empty input, refuse a single value per channel, or compare two unbacked sizes."),
     change="Make the checks runtime assertions, and use formulas that hold for an empty batch too.",
+    workaround=(
+        "Some of the guards are in C++ or in Python functions that eager code shares. A Python kernel, or a rule in "
+        "Dynamo, stands in for those."
+    ),
     affected=Releases("2.9"),
     patches=(
         call_rules("meta_overrides.layers:layer_calls"),

@@ -7,6 +7,10 @@ FIX = Fix(
     errors=(GUARD_ERROR,),
     cause="Their meta kernels compare unbacked sizes, or ask whether the result is empty.",
     change="Assert equal sizes at run time, and take the layout from a sample of concrete sizes.",
+    workaround=(
+        "Some of the guards are in C++ composite kernels, which Python kernels stand in for. Their repair belongs in "
+        "the C++."
+    ),
     affected=Releases("2.9"),
     patches=(
         Kernel("meta_overrides.linalg:logdet", aten("logdet.default")),

@@ -13,6 +13,10 @@ FIX = Fix(
         "Make equal sizes a runtime assertion before torch compares them, and take the general path for an input that "
         "may be empty."
     ),
+    workaround=(
+        "Some of the guards are in C++ or in Python functions that eager code shares. A Python kernel, or a rule in "
+        "Dynamo, stands in for those."
+    ),
     affected=Releases("2.9"),
     patches=(
         call_rules("meta_overrides.losses:loss_calls"),

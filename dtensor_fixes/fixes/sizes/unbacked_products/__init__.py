@@ -7,6 +7,10 @@ FIX = Fix(
     errors=(GUARD_ERROR,),
     cause=("Their kernels branch on whether an operand is empty or has a size of 1, or compare two unbacked sizes."),
     change="Assert equal sizes at run time, and use a formula that holds for any size.",
+    workaround=(
+        "Some of the guards are in C++ composite kernels, which Python kernels stand in for. Their repair belongs in "
+        "the C++."
+    ),
     affected=Releases("2.9"),
     patches=(
         Decomposition("meta_overrides.products:addmv", aten("addmv.default")),

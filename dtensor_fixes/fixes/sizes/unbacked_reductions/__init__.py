@@ -13,6 +13,10 @@ FIX = Fix(
         "Take the maximum over one more value, -inf, so that one path serves any length. Assert at run time that the "
         "mask fits."
     ),
+    workaround=(
+        "The functions of torch.masked, which eager code shares, keep their guards. A rule in Dynamo stands in for "
+        "them."
+    ),
     affected=Releases("2.9"),
     patches=(
         call_rules("meta_overrides.reductions:masked_calls"),

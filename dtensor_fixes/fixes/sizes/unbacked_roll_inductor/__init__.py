@@ -9,7 +9,9 @@ FIX = Fix(
     change="For an input that may be empty, gather with indices that are right for any length.",
     affected=Releases("2.16"),
     patches=(
-        DecorateCompiler("torch._inductor.decomposition:roll", by="rolling_any_length", tables="inductor_tables"),
+        DecorateCompiler(
+            "torch._inductor.decomposition:roll", by="meta_overrides.indexing:roll", tables="inductor_tables"
+        ),
     ),
     requires=("unbacked-indexing",),
 )

@@ -16,7 +16,7 @@ from dtensor_fixes.patching.effects import note_effect
 TransformStep = Any
 
 
-class TransformPlan(list[TransformStep]):
+class TransformPlan(list[Any]):
     """Steps that know the tensor's global shape. Their own logical shapes differ from rank to rank."""
 
     def __init__(self, steps: Sequence[TransformStep], global_shape: torch.Size) -> None:
@@ -69,7 +69,8 @@ def merge_only_where_exact(optimize: Callable[..., list[TransformStep]]) -> Call
 def _kind_of_step(step: TransformStep) -> tuple[Placement, Placement]:
     """Consecutive steps of one kind are candidates for a merge. An average merges with a sum."""
     source, target = step.src_dst_placements
-    return Partial() if type(source) is Partial and source.reduce_op == "avg" else source, target
+    is_average = type(source) is Partial and source.reduce_op == "avg"
+    return Partial() if is_average else source, target
 
 
 def _outermost_step(run: list[TransformStep]) -> TransformStep:

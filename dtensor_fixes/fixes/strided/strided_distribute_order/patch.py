@@ -22,33 +22,35 @@ def distributing_in_cut_order(original: Callable[..., DTensor]) -> Callable[...,
         *,
         src_data_rank: int | None = 0,
     ) -> DTensor:
-        if placements is None or not has_strided_shard(placements) or isinstance(tensor, DTensor):
-            return original(tensor, device_mesh, placements, src_data_rank=src_data_rank)
-        mesh = device_mesh or _mesh_resources.get_current_mesh()
-        is_valid = tensor.is_leaf and len(placements) == mesh.ndim
-        deferred = _order_sensitive_cuts(tensor.shape, mesh.shape, placements) if is_valid else []
-        if not deferred:
-            return original(tensor, mesh, placements, src_data_rank=src_data_rank)
-
-        if src_data_rank is not None:
-            # A broadcast, unlike the scatter that it stands in for, overwrites its argument.
-            tensor = tensor.detach().clone().requires_grad_(tensor.requires_grad)
-        note_effect(
-            "strided-distribute-order", "distribute_tensor", f"{placements}: cut as fully_shard cuts, after a broadcast"
-        )
-        uncut = list(placements)
-        for cut in deferred:
-            uncut[cut.mesh_dim] = Replicate()
-        whole = original(tensor, mesh, uncut, src_data_rank=src_data_rank)
-
-        local, final = whole._local_tensor.detach(), list(whole.placements)
-        for mesh_dim, shard in deferred:
-            local = shard._shard_tensor(local, mesh, mesh_dim, src_data_rank=None)
-            final[mesh_dim] = along_dim(placements[mesh_dim], shard.dim)
-        spec = DTensorSpec(mesh, tuple(final), tensor_meta=whole._spec.tensor_meta)
-        return DTensor(local.requires_grad_(tensor.requires_grad), spec, requires_grad=tensor.requires_grad)
+        if placements is not None and has_strided_shard(placements) and not isinstance(tensor, DTensor):
+            mesh = device_mesh or _mesh_resources.get_current_mesh()
+            is_valid = tensor.is_leaf and len(placements) == mesh.ndim
+            if is_valid and (deferred := _order_sensitive_cuts(tensor.shape, mesh.shape, placements)):
+                uncut = list(placements)
+                for cut in deferred:
+                    uncut[cut.mesh_dim] = Replicate()
+                if src_data_rank is not None:
+                    # A broadcast, unlike the scatter that it stands in for, overwrites its argument.
+                    tensor = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+                note_effect(
+                    "strided-distribute-order",
+                    "distribute_tensor",
+                    f"{placements}: cut as fully_shard cuts, after a broadcast",
+                )
+                whole = distribute_tensor(tensor, mesh, uncut, src_data_rank=src_data_rank)
+                return _cut_locally(whole, deferred, placements)
+        return original(tensor, device_mesh, placements, src_data_rank=src_data_rank)
 
     return distribute_tensor
+
+
+def _cut_locally(whole: DTensor, cuts: list[MeshCut], placements: Sequence[Placement]) -> DTensor:
+    mesh, local, final = whole.device_mesh, whole._local_tensor.detach(), list(whole.placements)
+    for mesh_dim, shard in cuts:
+        local = shard._shard_tensor(local, mesh, mesh_dim, src_data_rank=None)
+        final[mesh_dim] = along_dim(placements[mesh_dim], shard.dim)
+    spec = DTensorSpec(mesh, tuple(final), tensor_meta=whole._spec.tensor_meta)
+    return DTensor(local.requires_grad_(whole.requires_grad), spec, requires_grad=whole.requires_grad)
 
 
 def _order_sensitive_cuts(

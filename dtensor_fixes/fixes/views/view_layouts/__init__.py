@@ -13,6 +13,7 @@ FIX = Fix(
         "that do describe it. If there are none, the input is gathered over that mesh dimension first."
     ),
     errors=("is invalid for input of size",),
+    workaround="The view rules still derive the wrong placements. The finished plan is corrected or rejected.",
     affected=Releases("2.9"),
     patches=(
         # Earlier releases cannot redistribute the interleaved shards that this may give.
