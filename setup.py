@@ -13,7 +13,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
     install_requires=["torch>=2.9"],
-    extras_require={"test": ["pytest", "hypothesis", "expecttest", "numpy"]},
+    extras_require={"test": ["pytest", "hypothesis", "expecttest", "numpy", "ruff"]},
     packages=find_packages(include=["dtensor_fixes*", "fx_partition*", "meta_overrides*"]),
     package_data={"": ["py.typed", "fingerprints/*.json"]},
     zip_safe=False,

@@ -37,12 +37,17 @@ def summary_of(area: str) -> str:
     return plain(importlib.import_module(f"{CATALOG.package}.{area}").__doc__ or "")
 
 
+def count_on(release: str, fixes: list[Fix]) -> str:
+    needed = [fix for fix in fixes if fix.affected.include(release)]
+    return f"{len(needed)} ({sum(fix.silent for fix in needed)})"
+
+
 def readme_table() -> str:
-    header = ["Area", "What it covers", *RELEASES]
+    header = ["Area", "What can go wrong", *RELEASES]
     rows = [header, ["---"] * len(header)]
     for area, fixes in fixes_by_area().items():
         own = [fix for fix in fixes if fix.library == "torch"]
-        counts = [str(sum(fix.affected.include(release) for fix in own)) if own else "n/a" for release in RELEASES]
+        counts = [count_on(release, own) if own else "n/a" for release in RELEASES]
         rows.append([f"[{area}](docs/fixes.md#{area})", summary_of(area).rstrip("."), *counts])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
@@ -54,10 +59,12 @@ def fixes_page() -> str:
 
 def section(fix: Fix) -> str:
     facts = {
-        "Error": " or ".join(f"`{error}`" for error in fix.errors) or "none: it is silent",
+        "Silent": "the result can be wrong with no error" if fix.silent else "",
+        "Error": " or ".join(f"`{error}`" for error in fix.errors),
         "Needed on": releases(fix),
         "Cause": plain(fix.cause),
         "Repair": plain(fix.change),
+        "Workaround": plain(fix.workaround),
         "Requires": ", ".join(f"[`{name}`](#{name})" for name in fix.requires),
         "Upstream": ", ".join(map(link, fix.reports)),
     }

@@ -151,8 +151,10 @@ class Fix(NamedTuple):
     affected: Releases
     patches: tuple[Patch, ...]
     library: str = "torch"
-    # Parts of the messages that users see on stock, in any release; none if the result is silently wrong or slow.
+    # Parts of the messages that users see on stock, in any release.
     errors: tuple[str, ...] = ()
+    # Whether stock can give a wrong result with no error.
+    silent: bool = False
     reports: tuple[str, ...] = ()
     # Code whose behaviour the fix relies on. It is not patched, but its source must be known.
     witnesses: tuple[Target, ...] = ()

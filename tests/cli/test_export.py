@@ -1,3 +1,5 @@
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -6,10 +8,10 @@ import torch
 
 from dtensor_fixes._process import CATALOG
 from dtensor_fixes.cli import main
-from dtensor_fixes.export.verify import verify_kit
+from dtensor_fixes.export.verify import problem_with, run_tests
 from dtensor_fixes.patching.recognition import installed_version
 from dtensor_fixes.reproducers.harness import isolated
-from tests.programs import run_command
+from tests.programs import run, run_command
 
 SITE_PACKAGES = Path(torch.__file__).parents[1]
 NEEDED = [fix for fix in CATALOG if (version := installed_version(fix.library)) and fix.patches_for(version)]
@@ -18,35 +20,86 @@ NEEDED = [fix for fix in CATALOG if (version := installed_version(fix.library)) 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kits")
-    return folder, run_command("export", "--out", folder, "--all").stdout
+    return folder, run_command("export", "--out", folder, "--all", "--series").stdout
+
+
+def added_lines(diff):
+    return "".join(line for line in diff.splitlines(keepends=True) if line.startswith("+"))
 
 
 def test_every_needed_fix_has_a_kit_that_applies_and_stands_alone(exported):
     folder, output = exported
-    assert sorted(path.name for path in folder.iterdir()) == [fix.id for fix in NEEDED]
+    assert {path.name for path in folder.iterdir()} == {"series", *(fix.id for fix in NEEDED)}
     assert all(f"{fix.id}: skipped, not needed" in output for fix in CATALOG if fix not in NEEDED)
     for fix in NEEDED:
         kit = folder / fix.id
-        assert sorted(path.name for path in kit.iterdir()) == ["PR.md", "fix.diff", f"test_{fix.id}.py"]
-        assert fix.cause in (kit / "PR.md").read_text()
+        report = {"ISSUE.md"} if fix.workaround else set()
+        assert {path.name for path in kit.iterdir()} == {"PR.md", "fix.diff", f"test_{fix.id}.py", *report}
+        description = (kit / "PR.md").read_text()
+        assert fix.cause in description and "It has not been run" in description
+        assert ("This is a workaround" in description) == bool(fix.workaround)
         for path in kit.iterdir():
-            assert not [
-                name for name in ("dtensor_fixes", "fx_partition", "meta_overrides") if name in path.read_text()
-            ]
+            assert not re.search(r"dtensor_fixes|fx_partition|meta_overrides|__\d+__", path.read_text()), path
         subprocess.run(["patch", "-p1", "--dry-run", "--silent", "-i", kit / "fix.diff"], cwd=SITE_PACKAGES, check=True)
 
 
-def test_verify_rejects_a_diff_that_repairs_nothing(tmp_path):
-    fix = CATALOG.find("mixed-partials")
-    test = f"test_{fix.id}.py"
-    (tmp_path / test).write_text("def test():\n    assert False\n")
-    (tmp_path / "fix.diff").write_text("--- /dev/null\n+++ b/torch/_note.py\n@@ -0,0 +1 @@\n+# nothing\n")
-    assert verify_kit(fix, tmp_path).startswith("after the diff, the test failed")
+def test_the_series_applies_in_order_and_leaves_no_name_undefined(exported, tmp_path):
+    patches = sorted((exported[0] / "series").iterdir())
+    names = [path.stem[len("0001-") :] for path in patches]
+    assert names[0] == "shared-code" and sorted(names[1:]) == [fix.id for fix in NEEDED if fix.library == "torch"]
+    diffs = "".join(path.read_text() for path in patches)
+    assert "/dev/null" not in diffs
+    assert not re.findall(r"(?:#|\"\"\").*\b2\.(?:9|1\d)\b.*", added_lines(diffs)), "a comment on other releases"
+
+    files = set(re.findall(r"^\+\+\+ b/(.+)$", diffs, flags=re.M))
+    for file in files:
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(SITE_PACKAGES / file, tmp_path / file)
+
+    def undefined_names():
+        command = [
+            "-m",
+            "ruff",
+            "check",
+            "--isolated",
+            "--select",
+            "F821,F823",
+            "--output-format",
+            "concise",
+            "--exit-zero",
+        ]
+        return set(re.findall(r"^(\S+?):\d+:\d+: (.*)", run(*command, *files, cwd=tmp_path).stdout, flags=re.M))
+
+    before = undefined_names()
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-C", tmp_path]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "stock"], ["am", *patches]):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    assert undefined_names() <= before
+
+
+def test_a_proven_kit_says_so_and_reports_the_failure_that_it_saw(tmp_path):
+    assert (
+        "partial-in-place: verified" in run_command("export", "partial-in-place", "--verify", "--out", tmp_path).stdout
+    )
+    assert "it fails before the diff and passes after it" in (tmp_path / "partial-in-place/PR.md").read_text()
+    report = (tmp_path / "partial-in-place/ISSUE.md").read_text()
+    assert "AssertionError" in report.partition("## Actual result")[2] and str(SITE_PACKAGES) not in report
+
+
+def test_verify_tells_what_a_test_did_on_the_changed_copy():
+    tests = {
+        "test_diff.py": "def test():\n    import torch._note\n",
+        "test_alone.py": "def test():\n    import dtensor_fixes\n",
+        "test_skips.py": "import pytest\ndef test():\n    pytest.skip()\n",
+    }
+    outcomes = run_tests(tests, ["--- /dev/null\n+++ b/torch/_note.py\n@@ -0,0 +1 @@\n+# nothing\n"])
+    passed, failed, skipped = outcomes.values()
     assert not (SITE_PACKAGES / "torch/_note.py").exists()
-    (tmp_path / test).write_text("def test():\n    import dtensor_fixes\n")
-    assert "a kit must work without dtensor_fixes" in verify_kit(fix, tmp_path)
-    (tmp_path / test).write_text("def test():\n    assert True\n")
-    assert verify_kit(fix, tmp_path) == "before the diff, the test must fail, but it passed."
+    assert failed.message == "ImportError: a kit must work without dtensor_fixes"
+    assert problem_with(failed, passed) is None
+    assert problem_with(passed, passed) == "before the diff, the test must fail, but it passed."
+    assert problem_with(failed, failed).startswith("after the diff, the test failed")
+    assert problem_with(failed, skipped).startswith("after the diff, the test was skipped")
 
 
 @isolated()

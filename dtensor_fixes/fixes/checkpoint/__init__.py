@@ -1,1 +1,1 @@
-"""Saving and loading sharded state."""
+"""Saving or loading sharded state puts rows in the wrong place, or fails."""

@@ -1,1 +1,1 @@
-"""DTensors under torch.compile."""
+"""DTensors under torch.compile raise, or a cache hands one rank another's graph."""

@@ -1,1 +1,1 @@
-"""Libraries other than torch."""
+"""vLLM's graph splitter, torch_checkpointing and structured-data-models, on any torch."""

@@ -1,1 +1,1 @@
-"""Single operators that give a wrong value or refuse a placement."""
+"""Losses, convolutions, optimizers and other ops give wrong values or refuse a placement."""

@@ -1,1 +1,1 @@
-"""Partial placements: which ops may leave a reduction pending, and how it is carried out."""
+"""An op treats one rank's term of a pending reduction as the total."""

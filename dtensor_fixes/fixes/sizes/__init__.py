@@ -1,1 +1,1 @@
-"""Dynamic and data-dependent sizes in meta kernels and graph passes."""
+"""Programs with dynamic or data-dependent sizes do not compile."""

@@ -1,1 +1,1 @@
-"""Strided and uneven shards: which rows a rank holds, and moving them between placements."""
+"""Strided and uneven shards, as in FSDP + TP, get each other's rows."""

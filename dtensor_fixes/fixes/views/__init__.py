@@ -1,1 +1,1 @@
-"""Views and reshapes, and writes through them."""
+"""A write through a view is lost, or a reshape misplaces elements."""

@@ -8,6 +8,7 @@ _REQUEST = "torch.distributed.checkpoint._async_process_executor:_AsyncCheckpoin
 FIX = Fix(
     id="fsdp-over-interleaved",
     symptom="A fused weight that fully_shard cuts along its interleaved dimension loads the wrong rows",
+    silent=True,
     cause=(
         "fully_shard chunks the rows that TP left on the rank. If TP interleaved them, no placements describe the "
         "result, and those that fully_shard writes stand for other rows."

@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="strided-broadcast-state-dict",
     symptom="A state dict broadcast from rank 0 puts the wrong rows into interleaved shards",
+    silent=True,
     cause=(
         "With broadcast_from_rank0, each rank slices one box out of the full tensor, starting at its first element. A "
         "_StridedShard that no Shard follows holds several separate runs of rows."

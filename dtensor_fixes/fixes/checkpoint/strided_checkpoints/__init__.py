@@ -8,6 +8,8 @@ FIX = Fix(
     symptom=(
         "Interleaved shards (fused QKV or gate/up weights) load the wrong rows from a checkpoint and cannot be saved"
     ),
+    errors=("Failed to validate global plan",),
+    silent=True,
     cause=(
         "A DTensor describes its local tensor to distributed checkpointing as one box that starts at its first "
         "element. A _StridedShard that no Shard follows holds several separate runs of rows."

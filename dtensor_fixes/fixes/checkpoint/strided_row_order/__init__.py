@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="strided-row-order",
     symptom="Checkpoints load the wrong rows into an FSDP + TP parameter whose rows do not divide evenly",
+    silent=True,
     cause=(
         "[_StridedShard(0, split_factor=tp), Shard(0)] records that TP cuts first and FSDP cuts each part, and that "
         "is what fully_shard holds. compute_local_shape_and_global_offset applies the placements from left to right "

@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="rank-cache-key",
     symptom="Where ranks share a cache folder, one runs the graph that another compiled, with the wrong offsets",
+    silent=True,
     cause=(
         "Tracing through a DTensor writes the rank's offsets, sizes and process groups into the graph. Dynamo's "
         "precompile cache, and from 2.12 AOTAutograd's, find that graph by what is the same on every rank."

@@ -6,6 +6,7 @@ FIX = Fix(
     id="interleaved-resharding",
     library="torch-checkpointing",
     symptom="torch_checkpointing puts the wrong rows into, or takes them from, an interleaved shard when it reshards",
+    silent=True,
     cause=(
         "DefaultResharder takes each rank's shard for one box that starts at its first element, and so does the "
         "export to Hugging Face files. A _StridedShard that no Shard follows holds several separate runs of rows."

@@ -7,6 +7,7 @@ FIX = Fix(
     library="vllm",
     symptom="Piecewise compilation gives wrong values, or fails, when a shape or an indexed tensor spans a cut",
     errors=("out of considered ranges",),
+    silent=True,
     cause=(
         "split_graph moves every getitem to its operand's producer, so tensor indexing runs before a splitting op has "
         "filled the tensor. A whole shape either crosses the cut as a torch.Size or is spliced into its user's "

@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="adafactor-norms",
     symptom="Adafactor scales its step by the norm of one rank's shard",
+    silent=True,
     cause="It calls item() on the norms of a parameter and of its update. On a Partial, that reads this rank's term.",
     change="Within an Adafactor step, which all ranks take together, a Partial is reduced before item() reads it.",
     workaround=(

@@ -9,6 +9,7 @@ FIX = Fix(
     id="convolution-strategies",
     symptom="A convolution is wrong or raises for almost any placement but a sharded batch",
     errors=("Given groups=", "for tensor parallel convolution"),
+    silent=True,
     cause=(
         "Its rule gives the result the placements of the input, whatever those of the weight and the bias, and its "
         "handler runs on the local tensors as they are."

@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Rule
 FIX = Fix(
     id="decomposition-sizes",
     symptom="An op that is planned through its decomposition reads a shard's size where it needs the global one",
+    silent=True,
     cause=(
         "The decomposition is traced with global shapes on a mesh of one rank, and the op is then run on local "
         "tensors. Nothing checks that numbers derived from sizes stay the same, that the shards are even where "

@@ -14,6 +14,7 @@ FIX = Fix(
     id="elementwise-losses",
     symptom="The gradient of a mean mse_loss, huber_loss or binary_cross_entropy over a sharded batch is too large",
     errors=("does not have a sharding strategy",),
+    silent=True,
     cause=(
         "From 2.11 these ops are planned through their decompositions and then run on local tensors, so a mean divides "
         "by the size of the shard. Earlier releases have no strategy for them."

@@ -5,6 +5,7 @@ FIX = Fix(
     id="eye-out",
     symptom="nn.init.eye_ of a sharded weight gives every rank the whole identity, or raises",
     errors=("does not have a sharding strategy", "no valid sharding strategy", "found no DeviceMesh"),
+    silent=True,
     cause="eye(out=...) runs on the local tensor with the global sizes, and knows nothing of the rank's offset.",
     change="Each rank makes the identity and keeps its own part.",
     affected=Releases("2.9"),

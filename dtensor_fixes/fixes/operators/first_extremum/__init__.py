@@ -5,6 +5,7 @@ FIX = Fix(
     id="first-extremum",
     symptom="argmax and argmin do not give the first of equal values across shards, and fail on empty or strided ones",
     errors=("does not have a sharding strategy", "invalid size of output", "is invalid for input of size"),
+    silent=True,
     cause=(
         "The ranks' candidates are gathered and the first rank with the best value wins, although the order of ranks "
         "is that of the indices only for one plain cut. 2.9 has no strategy for these ops."

@@ -8,6 +8,7 @@ _FULL_MESH, _SINGLE_DIM = Releases("2.9", "2.13"), Releases("2.14")
 FIX = Fix(
     id="gather-pairing",
     symptom="gather and scatter_add pair the wrong rows when the index is shorter than the tensor",
+    silent=True,
     cause=(
         "Their strategies shard the tensor, the index and the source along one dimension without comparing their "
         "sizes there. Tensors of different lengths are cut at different rows."

@@ -7,6 +7,7 @@ FIX = Fix(
     id="in-place-redistribution",
     symptom="An in-place op that must redistribute its tensor, such as addmv_ or exp_ of a Partial, is lost or refused",
     errors=("in-place operations that require placement changes", "does not have a sharding strategy"),
+    silent=True,
     cause=(
         "The op runs on a redistributed copy, which is then dropped. From 2.10 most such plans are refused instead, "
         "and an in-place op with no strategy of its own does not get that of its out-of-place variant."

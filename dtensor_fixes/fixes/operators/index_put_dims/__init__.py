@@ -5,6 +5,7 @@ FIX = Fix(
     id="index-put-dims",
     symptom="index_put writes to the wrong rows, or beyond the last, when the values are sharded along the indices",
     errors=("is out of bounds for dimension",),
+    silent=True,
     cause="Its strategy shards the tensor like the values, even along a dimension that global indices select from.",
     change="Such a plan is made again with the inputs gathered.",
     affected=Releases("2.9", "2.11"),

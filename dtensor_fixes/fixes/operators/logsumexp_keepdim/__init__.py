@@ -5,6 +5,7 @@ _MODULE = "torch.distributed.tensor._ops._math_ops"
 FIX = Fix(
     id="logsumexp-keepdim",
     symptom="logsumexp(keepdim=True) says that its result is sharded along the wrong dimension",
+    silent=True,
     cause="Its strategy looks for keepdim among the keyword arguments, and the dispatcher passes it by position.",
     change="The strategy reads keepdim from its position.",
     affected=Releases("2.10"),

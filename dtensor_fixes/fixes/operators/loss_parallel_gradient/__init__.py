@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Fix, Releases, Replace
 FIX = Fix(
     id="loss-parallel-gradient",
     symptom="Under loss_parallel(), any loss on log_softmax but nll_loss trains on a wrong gradient",
+    silent=True,
     cause=(
         "To save a collective, the backward of nll_loss also does the work of log_softmax, whose own backward is the "
         "identity. A gradient that reaches log_softmax from anywhere else passes through unchanged."

@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Reroute
 FIX = Fix(
     id="mean-loss",
     symptom="Mean cross entropy over a sharded batch is wrong with ignored labels or class weights",
+    silent=True,
     cause=(
         "The strategy of nll_loss declares the ranks' means to be Partial('avg'). Their average is the mean of the "
         "batch only if all ranks hold the same total weight."

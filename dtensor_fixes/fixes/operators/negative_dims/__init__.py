@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Normalize
 FIX = Fix(
     id="negative-dims",
     symptom="cumsum, stack and index_select of a sharded tensor give wrong values for a negative dim",
+    silent=True,
     cause=(
         "The strategies for scans, index_select and the gradients of select and slice compare a negative dim with the "
         "sharded one as it is. That for stack counts it from the end of the input rather than of the result."

@@ -5,6 +5,7 @@ FIX = Fix(
     id="norm-backward-weights",
     symptom="The backward pass of layer_norm raises, or is wrong, for a weight or a bias that is not replicated",
     errors=("to be of same shape as normalized_shape",),
+    silent=True,
     cause="The strategy of the forward op replicates them. That of the backward op takes them as they come.",
     change="They are replicated for the backward op too.",
     affected=Releases("2.9", "2.11"),

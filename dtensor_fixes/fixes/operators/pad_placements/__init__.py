@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Strategy
 FIX = Fix(
     id="pad-placements",
     symptom="F.pad on a mesh of several dimensions drops a reduction that is pending on any but the first",
+    silent=True,
     cause=(
         "The strategy for constant_pad_nd replicates its input, but lists one placement whatever the mesh. The "
         "other mesh dimensions are neither redistributed nor recorded in the result."

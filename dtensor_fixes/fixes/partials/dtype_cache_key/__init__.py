@@ -5,6 +5,7 @@ FIX = Fix(
     id="dtype-cache-key",
     symptom="sum, mean, prod and cumsum reuse the plan of an earlier call that had another dtype=",
     errors=("could not infer output dtype", "Sharding propagation failed"),
+    silent=True,
     cause=(
         "The key of the sharding cache holds only the keyword arguments that an op has registered, and the reductions "
         "do not register dtype. The cached plan has the first call's dtype, by which later ops are checked and casts "

@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Normalize
 FIX = Fix(
     id="empty-dim-list",
     symptom="sum(dim=[]) reduces only the local shard, which spoils the gradient of a foreach infinity norm",
+    silent=True,
     cause=(
         "To these reductions an empty list means every dimension, but their strategies read it as none. The result "
         "is labelled a shard when it is one term of a pending reduction."

@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="integer-partial",
     symptom="An integer tensor added to a pending sum becomes float32 and loses digits",
+    silent=True,
     cause=(
         "Replicate becomes Partial('sum') by true division by the number of ranks, whatever the dtype. Ops make that "
         "conversion on their own, since it needs no collective."

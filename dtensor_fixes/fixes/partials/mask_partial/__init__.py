@@ -6,6 +6,7 @@ _LOOKUPS = aten("embedding gather")
 FIX = Fix(
     id="mask-partial",
     symptom="A lookup in a table whose rows are sharded twice fails or returns other rows, as do ops on its result",
+    silent=True,
     cause=(
         "The lookup leaves a masked partial, whose mask assumes that one mesh dimension cuts the table into plain "
         "chunks. Strategies offer it for tables that are cut twice, and convert other operands to it, which masks "

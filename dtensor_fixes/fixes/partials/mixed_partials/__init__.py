@@ -6,6 +6,7 @@ _UNCHECKED = Releases("2.9", "2.10")
 FIX = Fix(
     id="mixed-partials",
     symptom="Placements such as [Partial('sum'), Partial('max')] are accepted, and have no defined value",
+    silent=True,
     cause=(
         "Reductions other than sum and avg do not commute, and redistribution reduces mesh dimensions in whichever "
         "order suits it. Up to 2.10 nothing checks for a mix. The later check misses the factories and takes a norm "

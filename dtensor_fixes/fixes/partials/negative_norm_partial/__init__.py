@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="negative-norm-partial",
     symptom="A negative number stacked with a pending norm, or a norm times a negative number, loses its sign",
+    silent=True,
     cause=(
         "A norm partial is reduced by raising its terms to the norm's order, adding them and taking the root. Ops "
         "that scale one, or convert a replicated value to one, can make the terms negative."

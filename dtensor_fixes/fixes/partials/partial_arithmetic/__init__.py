@@ -8,6 +8,7 @@ FIX = Fix(
     id="partial-arithmetic",
     symptom="Pointwise ops on a pending reduction, such as x.sum() + 1 or x.norm() + y.norm(), give a wrong value",
     errors=("Redistribution from one partial type",),
+    silent=True,
     cause=(
         "Strategies run some ops on each rank's term although they do not distribute over the reduction: adding a "
         "number to a sum, adding norms, dividing by a sum, a threshold that is not monotonic. Others relabel the "

@@ -7,6 +7,7 @@ _SHAPE_READERS = aten("empty_like new_empty new_empty_strided new_full new_ones 
 FIX = Fix(
     id="partial-cast",
     symptom="Casting a pending reduction to an integer or bool casts each rank's term instead of the total",
+    silent=True,
     cause=(
         "Casts keep a Partial placement whatever the dtypes. From 2.12 aten._to_copy checks them, but aten.to.dtype, "
         "which inference mode dispatches, does not; nor do copy_, view(dtype), sum(dtype=...) and type promotion."

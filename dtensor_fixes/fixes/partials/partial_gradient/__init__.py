@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="partial-gradient",
     symptom="The gradient through redistribute() of a pending reduction holds only this rank's term",
+    silent=True,
     cause=(
         "The backward pass redistributes the gradient to the input's placements and then labels every Partial among "
         "them Replicate. A gradient that is itself Partial there is never reduced."

@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Reroute, Rule
 FIX = Fix(
     id="partial-in-place",
     symptom="fill_ on a pending sum counts once for each rank",
+    silent=True,
     cause="fill_ writes its value into every rank's term.",
     change="The value is split into terms, with no collective.",
     workaround="The strategy of fill_ still keeps a Partial. The call is rerouted, or its plan rejected.",

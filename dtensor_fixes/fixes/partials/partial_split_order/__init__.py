@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
 FIX = Fix(
     id="partial-split-order",
     symptom="A pending sum plus a product that is pending on another mesh dimension gives a wrong value",
+    silent=True,
     cause=(
         "To go from [Replicate, Partial('product')] to [Partial('sum'), Replicate], the planner first divides by the "
         "size of the first mesh dimension. Each factor is divided, so the product is divided several times."

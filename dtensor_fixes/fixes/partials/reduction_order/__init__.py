@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Rule
 FIX = Fix(
     id="reduction-order",
     symptom="One reduction after another, such as x.sum(0).amax() or a sum of norms, gives a wrong value",
+    silent=True,
     cause=(
         "Reduction strategies leave an input's reduction pending without asking whether the two commute. From 2.10 "
         "they compare reduce_op, by which a norm partial passes for a sum. On 2.9, mean also averages the means of "

@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import DecorateCompiler, Fix, Releases
 FIX = Fix(
     id="copy-overlap",
     symptom="A compiled copy_ into an expanded tensor with a data-dependent size is accepted and gives wrong numbers",
+    silent=True,
     cause=(
         "The meta kernel of copy_ skips its overlap check when the destination has an unbacked size, and counts on "
         "the real copy_ to raise. Functionalization removes that copy_, so nothing is left to refuse the write."

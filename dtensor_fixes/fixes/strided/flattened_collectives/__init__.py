@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
 FIX = Fix(
     id="flattened-collectives",
     symptom="Once a mesh has been flattened, gathering or reduce-scattering uneven shards returns wrong rows",
+    silent=True,
     cause=(
         "The planner merges collectives on several mesh dimensions into one on the flattened mesh, which cuts rows "
         "differently: 9 rows over 2x2 are 3, 2, 2, 2 but over 4 they are 3, 3, 3, 0. All-gathers are merged "

@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="local-map-shape",
     symptom="local_map over uneven shards gives its outputs a wrong global shape",
+    silent=True,
     cause="It takes each output's global size to be its local size times the number of ranks.",
     change=(
         "If an input is uneven, the ranks add up the sizes of each sharded output. Local tensors that are not the "

@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="strided-distribute-order",
     symptom="distribute_tensor and full state dicts give an uneven FSDP + TP parameter other rows than fully_shard",
+    silent=True,
     cause=(
         "distribute_tensor cuts along the mesh dimensions from left to right, although the split factors of FSDP over "
         "TP say that TP cuts first. For an uneven size the result is other rows, or a failed assertion in the "

@@ -3,6 +3,7 @@ from dtensor_fixes.patching.record import Decorate, Fix, Releases
 FIX = Fix(
     id="strided-gather-order",
     symptom="full_tensor() of an uneven FSDP + TP parameter has rows out of place",
+    silent=True,
     cause=(
         "Redistribution gathers the TP dimension first and then tries to undo the interleaving. Both steps work out "
         "their padding as if FSDP had cut first, which is wrong when the size is uneven."

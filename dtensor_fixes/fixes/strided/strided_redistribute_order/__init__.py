@@ -4,6 +4,7 @@ FIX = Fix(
     id="strided-redistribute-order",
     symptom="Redistribution misplaces rows when a strided dimension is cut by several mesh dimensions",
     errors=("Expected cond to be True, but got False", "is unable to be interpreted into a corresponding shard_order"),
+    silent=True,
     cause=(
         "From 2.12 a view clears use_strided_shard_as_shard_order, after which the planner reads an FSDP + TP layout "
         "from left to right and misplaces uneven rows. Factors that encode no order are refused on 2.11 and later go "

@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Amend
 FIX = Fix(
     id="strided-result-order",
     symptom="An op on an FSDP + TP parameter, such as weight * 2, gives a result whose rows are out of place",
+    silent=True,
     cause=(
         "A _StridedShard equals a Shard, so strategies write Shard for it without moving any rows. The result then "
         "claims that FSDP cut first, and a replicated operand is cut in that order too."

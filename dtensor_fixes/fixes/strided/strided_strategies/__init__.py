@@ -12,6 +12,7 @@ _MIND_STRIDED_SHARDS = RESHAPING_OPS + aten(
 FIX = Fix(
     id="strided-strategies",
     symptom="softmax, cumsum, cat, select and others give wrong values along a strided-sharded dimension",
+    silent=True,
     cause=(
         "Since 2.10 a _StridedShard is not a Shard, and many strategies look only for Shard. They run the op on each "
         "rank's rows as if the dimension were whole, or leave the shard on a dimension that has moved."

@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DIS
 FIX = Fix(
     id="gathered-view-writes",
     symptom="A write through a view along a sharded dimension, such as w[3].zero_(), does not reach the tensor",
+    silent=True,
     cause="Such a view has to gather its base first, so it is a view of a copy.",
     change=(
         "The copy remembers where it came from. After a write to it, each rank puts its own part back, which takes no "

@@ -5,6 +5,7 @@ FIX = Fix(
     id="in-place-reshape",
     symptom="squeeze_ and t_ leave a DTensor with its old shape, so vector @ matrix has a dimension too many, or raise",
     errors=("does not have a sharding strategy",),
+    silent=True,
     cause=(
         "From 2.13 the dispatcher updates a DTensor's spec and shape after an in-place op only if its placements have "
         "changed. matmul makes a vector a one-row matrix and takes that dimension away again with squeeze_. Earlier "

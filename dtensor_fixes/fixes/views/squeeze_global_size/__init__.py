@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import Reroute
 FIX = Fix(
     id="squeeze-global-size",
     symptom="squeeze drops a sharded dimension from the local tensor of a rank that holds one row of it",
+    silent=True,
     cause="The plan goes by the global size of the dimension, and the local op by the local size.",
     change="Only the dimensions whose global size is 1 are squeezed, each by its number.",
     affected=Releases("2.9", "2.11"),

@@ -4,6 +4,7 @@ from dtensor_fixes.sharding.kinds import RESHAPING_OPS, Amend, Rule
 FIX = Fix(
     id="view-layouts",
     symptom="Reshaping a strided or twice-sharded dimension misplaces elements or fails",
+    silent=True,
     cause=(
         "View strategies check divisibility for one mesh dimension at a time, and carry a split factor over to a "
         "flattened dimension as it is. The result's placements then describe other elements than the ranks hold."
