@@ -84,6 +84,7 @@ def wrapping(target: Target, decorator: Definition) -> Edit:
 def inlining(target: Target, wrapper: Function, original: str) -> Edit | None:
     module, span = locate(target)
 
+    @functools.cache
     def rewrite(text: str) -> str:
         return inlined(wrapper, original, Function(text))
 

@@ -18,8 +18,8 @@ _SETTINGS = (
     "lint.isort.order-by-type = false",
     'lint.isort.extra-standard-library = ["typing_extensions"]',
 )
-_REMOVE_UNUSED_IMPORTS = "check", "--fix-only", "--select", "F401"
-_SORT_IMPORTS = "check", "--fix-only", "--select", "I"
+_UNUSED_IMPORTS, _IMPORT_ORDER = "F401", "I"
+_FIX = "check", "--fix-only", "--select"
 _FORMAT = ("format",)
 
 
@@ -31,10 +31,9 @@ def formatted(before: str, after: str, package: str) -> str:
     """`after`, which is an edit of `before`. Without ruff it is valid code, but not in upstream's format."""
     if not has_ruff():
         return after
-    for command in (_REMOVE_UNUSED_IMPORTS, _SORT_IMPORTS):
-        # Where upstream departs from these rules, the imports or their order may matter.
-        if _ruff(command, before, package) == before:
-            after = _ruff(command, after, package)
+    # Where upstream departs from one of these rules, the imports or their order may matter.
+    if rules := [rule for rule in (_UNUSED_IMPORTS, _IMPORT_ORDER) if _ruff((*_FIX, rule), before, package) == before]:
+        after = _ruff((*_FIX, ",".join(rules)), after, package)
     result, kept = _ruff(_FORMAT, after, package), _departures_in(before, package)
     return "".join(old if (old, new) in kept else new for old, new in _changes(after, result)) if kept else result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ class Place(NamedTuple):
 
 
 def lay_out(edits: Iterable[Edit]) -> dict[Definition, Place]:
-    """A helper goes above its first user. If several files use it, it goes into the one that is imported first."""
+    """A helper goes above its first user. If several files use it, it goes into one that the others can import."""
     users: dict[Definition, list[Edit]] = {}
     for edit in edits:
         for definition in edit.definitions:
@@ -28,7 +29,7 @@ def lay_out(edits: Iterable[Edit]) -> dict[Definition, Place]:
     for definition in sorted(users, key=lambda each: each.order):
         modules = {edit.module for edit in users[definition]}
         writer = next((edit for edit in users[definition] if edit.defines == definition), None)
-        home = writer.module if writer else min(modules, key=lambda module: _preference(definition, module))
+        home = writer.module if writer else _home_among(modules, definition)
         span, order = min((edit.span, edit.order) for edit in users[definition] if edit.module is home)
         taken = {place.name for place in places.values()}.union(*(module.words for module in modules))
         name = _free_name(definition._replace(binds=writer.name) if writer and writer.name else definition, home, taken)
@@ -36,11 +37,20 @@ def lay_out(edits: Iterable[Edit]) -> dict[Definition, Place]:
     return places
 
 
-def _preference(definition: Definition, module: UpstreamModule) -> tuple[bool, int]:
+def _home_among(modules: set[UpstreamModule], definition: Definition) -> UpstreamModule:
     """Code about DTensors stays out of the modules that every program imports."""
+    if len(modules) > 1 and _is_about_dtensors(definition):
+        modules = {each for each in modules if each.name.startswith("torch.distributed.tensor.")} or modules
+    return min(
+        modules,
+        key=lambda home: (sum(not each.can_import(home.name) for each in modules - {home}), load_order(home.name)),
+    )
+
+
+@functools.cache
+def _is_about_dtensors(definition: Definition) -> bool:
     symbols = [symbol for each in definitions_behind([marked(definition)]) for symbol in symbols_in(marked(each))]
-    is_distributed = any(isinstance(each, Import) and each.module.startswith("torch.distributed.") for each in symbols)
-    return is_distributed and not module.name.startswith("torch.distributed.tensor."), load_order(module.name)
+    return any(isinstance(each, Import) and each.module.startswith("torch.distributed.") for each in symbols)
 
 
 def _free_name(definition: Definition, home: UpstreamModule, taken: set[str]) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from dtensor_fixes.export.definitions import Definition, Import, defined_name, imports_of, is_type_checking_block
 from dtensor_fixes.export.layout import Place
 from dtensor_fixes.export.symbols import Symbol, aten_mark, symbol_of, symbols_in, unmarked
-from dtensor_fixes.export.syntax import annotations_in, code_of, lines_before, replaced
+from dtensor_fixes.export.syntax import code_of, lines_before, replaced
 from dtensor_fixes.export.upstream import UpstreamModule
 
 
@@ -82,16 +82,21 @@ def _binds_package(symbol: Symbol) -> bool:
 
 
 def _uses_in(tree: ast.Module, lines: list[str]) -> Iterator[_Use]:
-    def visit(node: ast.AST, function: ast.FunctionDef | None, annotations: set[ast.expr], annotation: Any) -> Any:
+    def has_marks(node: ast.AST) -> bool:
+        """Only statements are ruled out, which spares most of a large file."""
+        if not isinstance(node, ast.stmt):
+            return True
+        return bool(symbols_in("".join(lines[lines_before(node, lines) : node.end_lineno])))
+
+    def visit(node: ast.AST, function: ast.FunctionDef | None, annotation: Any) -> Iterator[_Use]:
         if isinstance(node, ast.Name) and (symbol := symbol_of(node.id)):
             yield _Use(symbol, node, function, annotation)
-        for child in ast.iter_child_nodes(node):
+        for child in filter(has_marks, ast.iter_child_nodes(node)):
             inner = node if isinstance(node, ast.FunctionDef) and child in node.body else function
-            yield from visit(child, inner, annotations, child if child in annotations else annotation)
+            is_annotation = child in (getattr(node, "annotation", None), getattr(node, "returns", None))
+            yield from visit(child, inner, child if is_annotation else annotation)
 
-    for statement in tree.body:
-        if symbols_in("".join(lines[lines_before(statement, lines) : statement.end_lineno])):
-            yield from visit(statement, None, set(annotations_in(statement)), None)
+    yield from visit(tree, None, None)
 
 
 def _first_user(block: list[ast.stmt], nodes: set[ast.Name]) -> ast.stmt:

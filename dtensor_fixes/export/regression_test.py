@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import textwrap
+from typing import Any
 
 from dtensor_fixes.export.definitions import Definition, ExportError, Import, definition_of
 from dtensor_fixes.export.formatting import formatted
@@ -71,7 +72,7 @@ def make_test(fix: Fix, reproducer_module: str) -> str:
     return formatted("", module, fix.targets[0].partition(".")[0])
 
 
-def _opening_of_class(class_name: str, group: dict[str, int]) -> str:
+def _opening_of_class(class_name: str, group: dict[str, Any]) -> str:
     """The lines above the test method."""
     template = _ON_REAL_RANKS if "gloo" in group else _ON_A_FAKE_GROUP if "fake" in group else _WITHOUT_A_GROUP
     marks = {each.binds: mark(each) for each in _USED_IN_TEMPLATES}
@@ -82,7 +83,7 @@ def _function(name: str, parameters: str, body: str) -> str:
     return f"def {name}({parameters}) -> None:\n{textwrap.indent(body, '    ')}"
 
 
-def _group_of(reproducer: Definition) -> dict[str, int]:
+def _group_of(reproducer: Definition) -> dict[str, Any]:
     """The arguments of the reproducer's `@isolated(...)`."""
     match parse_statement(reproducer.text):
         case ast.FunctionDef(decorator_list=[ast.Call(func=ast.Name(id="isolated"), args=[], keywords=keywords)]):

@@ -26,6 +26,7 @@ _REGISTRY = "dtensor_fixes.sharding.extensions"
 _UPSTREAMS_REGISTRY = "dtensor_fixes.export.upstream_helpers"
 
 _MARK = re.compile(r"\b[^\W\d]\w*?__(\d+)__\b")
+_NUMBER_OF_MARK = re.compile(r"__(\d+)__\b")  # Quicker to search for.
 _symbols: list[Symbol] = []
 
 
@@ -41,11 +42,14 @@ def symbol_of(name: str) -> Symbol | None:
 
 
 def symbols_in(text: str) -> list[Symbol]:
-    return list(dict.fromkeys(_symbols[int(number)] for number in _MARK.findall(text)))
+    return list(dict.fromkeys(_symbols[int(number)] for number in _NUMBER_OF_MARK.findall(text)))
 
 
 def unmarked(text: str, name_of: Callable[[Symbol], str]) -> str:
-    return _MARK.sub(lambda match: name_of(_symbols[int(match[1])]), text)
+    lines = text.splitlines(keepends=True)
+    return "".join(
+        _MARK.sub(lambda match: name_of(_symbols[int(match[1])]), line) if "__" in line else line for line in lines
+    )
 
 
 def aten_mark() -> str:

@@ -60,19 +60,13 @@ class UpstreamModule:
         if module == "torch" or module.partition(".")[0] in sys.stdlib_module_names:
             return True
         importlib.import_module(module)
-        comes_with_torch = load_order(module) < load_order("torch") < load_order(self.name)
-        return comes_with_torch or (module in self._imported and load_order(module) < load_order(self.name))
-
-    @functools.cached_property
-    def _imported(self) -> set[str]:
-        found: set[str] = set()
-        pending = [self.name]
-        while pending:
-            new = _imports_at_top(pending.pop()) - found
-            found |= new
-            # The packages that hold this module are still being imported when it runs.
-            pending += [each for each in new if each.startswith(self.package) and not self.name.startswith(each + ".")]
-        return {each for each in found if not self.name.startswith(each + ".")}
+        if load_order(module) < load_order("torch") < load_order(self.name):
+            return True
+        if load_order(module) > load_order(self.name) or self.name.startswith(module + "."):
+            return False
+        # Sorted in among the others, a new import could enter a cycle at a point from which it does not resolve.
+        is_named = module in _imports_at_top(self.name, only_opening=True)
+        return is_named or (module in _reached_from(self.name) and not _is_in_cycle(module))
 
     def _offset(self, line: int) -> int:
         return sum(map(len, self.lines[:line]))
@@ -89,11 +83,32 @@ def load_order(module: str) -> int:
     return list(sys.modules).index(module)
 
 
+def _is_in_cycle(module: str) -> bool:
+    return module in _reached_from(module)
+
+
 @functools.cache
-def _imports_at_top(module: str) -> set[str]:
+def _reached_from(module: str) -> set[str]:
+    """The library's modules that have been imported by the end of this one's opening imports."""
+    found: set[str] = set()
+    pending = [module]
+    while pending:
+        name = pending.pop()
+        new = _imports_at_top(name, only_opening=name == module) - found
+        found |= new
+        # The packages that hold the module are still being imported when it runs.
+        pending += [
+            each for each in new if each.startswith(module.partition(".")[0]) and not module.startswith(each + ".")
+        ]
+    return found
+
+
+@functools.cache
+def _imports_at_top(module: str, only_opening: bool) -> set[str]:
     path = module_file(install_root(module) or "", module)
     if path is None:
         return set()
     package = module if path.endswith("__init__.py") else module.rpartition(".")[0]
-    names = _TOP_LEVEL_IMPORT.findall(Path(path).read_text(encoding="utf-8"))
+    text = Path(path).read_text(encoding="utf-8")
+    names = _TOP_LEVEL_IMPORT.findall(re.split(r"\n(?:def|class) ", text)[0] if only_opening else text)
     return {importlib.util.resolve_name(name, package) for name in names}
