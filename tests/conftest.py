@@ -4,38 +4,50 @@ import os
 import hypothesis
 import pytest
 
-from dtensor_fixes.cli.common import QUIET_VLLM
+from dtensor_fixes.cli.check_setup import DEVICES, require_gpus
+from dtensor_fixes.cli.common import NO_POOLS, QUIET_VLLM, UsageError
 
-os.environ.update(QUIET_VLLM, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", WANDB_MODE="disabled")
+os.environ.update(QUIET_VLLM, **NO_POOLS, WANDB_MODE="disabled")
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 hypothesis.settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="the device that isolated tests put their tensors on")
+    parser.addoption("--device", choices=DEVICES, default="cpu", help="where isolated tests put their tensors")
+    parser.addoption("--threads", action="store_true", help="run ranks as threads of one process, as on one GPU")
+
+
+def uses_threads(config):
+    return config.getoption("threads") or config.getoption("device") != "cpu"
 
 
 def pytest_configure(config):
-    # Once autograd has started a thread for a GPU, a forked child cannot run a backward pass.
     if config.getoption("device") == "cpu":
+        # Once autograd has started a thread for a GPU, a forked child cannot run a backward pass.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    from dtensor_fixes.reproducers import harness
+    else:
+        try:
+            require_gpus(1)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+    if uses_threads(config):
+        from tests.one_process import SpawnEachTest
 
-    harness.DEVICE = config.getoption("device")
+        config.pluginmanager.register(SpawnEachTest())
 
 
 @pytest.fixture(scope="session", autouse=True)
 def warm_compiler(request):
     from dtensor_fixes.reproducers import harness
 
-    if request.config.getoption("device") == "cpu":
+    if not uses_threads(request.config):
         harness.warm_up()
     yield
     gc.unfreeze()
 
 
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("device") != "cpu":
-        # A test in this process could start the GPU, after which no fork can use it.
-        items[:] = [item for item in items if item.function.__code__.co_filename.endswith("harness.py")]
+@pytest.fixture
+def check_options(request):
+    """Has `check` run where this session does."""
+    return ("--threads", "--device", request.config.getoption("device")) if uses_threads(request.config) else ()

@@ -14,20 +14,22 @@ ONLY_SAVE_TIME = {"redistribute-plan-hints", "strided-select"}
 
 
 @functools.cache
-def check(library):
+def check(library, options):
     ids = [fix.id for fix in CATALOG if fix.library == library]
-    result = run_command("check", "--json", "--timeout", "600", *ids, status=None)
+    result = run_command("check", "--json", "--timeout", "600", *options, *ids, status=None)
     report = json.loads(result.stdout)
     assert result.returncode == (not report["ok"])
     return {row["id"]: row for row in report["fixes"]}
 
 
 @pytest.mark.parametrize("fix", list(CATALOG), ids=lambda fix: fix.id)
-def test_stock_fails_where_recorded_and_patched_passes(fix):
+def test_stock_fails_where_recorded_and_patched_passes(fix, check_options):
     version = installed_version(fix.library)
     if version is None:
         pytest.skip(f"{fix.library} is not installed")
-    row = check(fix.library)[fix.id]
+    row = check(fix.library, check_options)[fix.id]
+    if check_options and row["patched"]["detail"].startswith(("needs a process per rank", "needs a CPU")):
+        pytest.skip(row["patched"]["detail"])
     outcomes = row["stock"]["outcome"], row["patched"]["outcome"]
     if fix.affected.include(version):
         assert outcomes == ("failed", "passed"), row

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import dtensor_fixes
 from dtensor_fixes.cli import check, export, run, status
-from dtensor_fixes.cli.common import UsageError
+from dtensor_fixes.cli.common import JobFailure, UsageError
 
 __all__ = ["main"]
 
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parser.parse_args(argv)
     try:
         return _COMMANDS[args.command].main(args)
-    except (UsageError, dtensor_fixes.PatchError) as error:
+    except (UsageError, JobFailure, dtensor_fixes.PatchError) as error:
         print(f"dtensor-fixes {args.command}: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:

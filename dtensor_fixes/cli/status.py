@@ -1,4 +1,4 @@
-"""Show the versions, and each fix's state with the reason."""
+"""Show the versions, and each fix's state with the reason, by area."""
 
 import argparse
 import contextlib
@@ -9,7 +9,7 @@ import sys
 
 import dtensor_fixes
 from dtensor_fixes._process import CATALOG
-from dtensor_fixes.cli.common import QUIET_VLLM, format_table, format_versions, versions
+from dtensor_fixes.cli.common import QUIET_VLLM, format_by_area, format_versions, versions
 from dtensor_fixes.patching.record import Fix, State, module_of
 
 
@@ -34,8 +34,9 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps({"versions": found, "fixes": rows}, indent=2))
     else:
-        table = [("FIX", "STATE", "REASON"), *((row["id"], row["state"], row["reason"]) for row in rows)]
-        print(format_versions(found), format_table(table), sep="\n\n")
+        cells = {row["id"]: (row["state"], row["reason"]) for row in rows}
+        unneeded = [row["id"] for row in rows if row["state"] == State.NOT_NEEDED]
+        print(format_versions(found), format_by_area(("FIX", "STATE", "REASON"), cells, unneeded), sep="\n\n")
     return 0
 
 

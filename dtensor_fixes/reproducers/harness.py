@@ -1,8 +1,9 @@
 """Runs a function in fresh processes, as the ranks of a process group, and compares its results with plain tensors.
 
 The processes must be fresh because DTensor's caches let an earlier eager call hide a compile failure. They are
-forked, so that torch is imported only once. `export` copies the helpers that a reproducer uses into its test, where
-torch's own test classes take the place of `isolated`.
+forked, so that torch is imported only once; `threads` and `job` start the same functions in ways that suit GPUs.
+`export` copies the helpers that a reproducer uses into its test, where torch's own test classes take the place of
+`isolated`.
 """
 
 import contextlib
@@ -10,20 +11,14 @@ import datetime
 import functools
 import gc
 import importlib
-import multiprocessing
-import multiprocessing.connection
 import os
 import re
-import signal
 import sys
 import tempfile
-import threading
-import time
-import traceback
 import unittest
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch._dynamo
@@ -32,6 +27,8 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from dtensor_fixes.reproducers.processes import Call, Failure, first_failure
+
 DEVICE = "cpu"
 TIME_LIMIT_SECONDS: float = 600
 # Data-dependent sizes stay in the graph, as in torchtitan.
@@ -39,7 +36,7 @@ DYNAMO_CONFIG = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_o
 
 
 class NotApplicable(unittest.SkipTest):
-    """The installed release lacks the feature that the fault is in."""
+    """The installed release lacks the feature that the fault is in, or the reproducer cannot run on these ranks."""
 
 
 class RankFailure(AssertionError):
@@ -50,17 +47,31 @@ class RankFailure(AssertionError):
         self.summary = summary
 
 
-def isolated(gloo: int = 0, fake: int = 0, rank: int = 0) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Makes a function run on `gloo` real ranks, or as `rank` of a fake group of `fake`, or with no group."""
+class Needs(NamedTuple):
+    """The arguments of `isolated`, which the function that it returns has as `needs`."""
+
+    gloo: int
+    fake: int
+    rank: int
+    own_processes: str
+    cpu_only: str
+
+
+def isolated(
+    gloo: int = 0, fake: int = 0, rank: int = 0, own_processes: str = "", cpu_only: str = ""
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Makes a function run on `gloo` real ranks, or as `rank` of a fake group of `fake`, or with no group.
+
+    `own_processes` says why the ranks cannot be threads, and `cpu_only` why the tensors cannot be on a GPU.
+    """
+    needs = Needs(gloo, fake, rank, own_processes, cpu_only)
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> None:
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                call = functools.partial(function, *args, **kwargs)
-                ranks = range(gloo) if gloo else [rank]
-                _run_in_forks([functools.partial(_run_as_rank, call, folder, each, gloo, fake) for each in ranks])
+            run_in_forks(functools.partial(function, *args, **kwargs), needs)
 
+        run.needs = needs  # type: ignore[attr-defined]
         return run
 
     return decorate
@@ -115,82 +126,43 @@ def refusal(*errors: type[Exception], match: str = "") -> Iterator[None]:
         raise AssertionError("accepted an invalid request")
 
 
-def _run_as_rank(call: Callable[[], None], folder: str, rank: int, gloo: int, fake: int) -> None:
-    os.environ.update(
-        REPRODUCER_FOLDER=folder,
-        TORCHINDUCTOR_CACHE_DIR=os.path.join(folder, "inductor"),
-        GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
-    )
+def raise_if_failed(failure: Failure | None) -> None:
+    if failure is not None:
+        raise NotApplicable(failure.summary) if failure.is_skip else RankFailure(failure.summary, failure.details)
+
+
+def prepare_process(folder: str) -> None:
+    os.environ.update(REPRODUCER_FOLDER=folder, TORCHINDUCTOR_CACHE_DIR=os.path.join(folder, "inductor"))
     torch.set_num_threads(1)
+
+
+def run_in_group(call: Call, backend: str, store: dist.Store, rank: int, size: int) -> None:
+    timeout = dist.distributed_c10d.default_pg_timeout = datetime.timedelta(seconds=TIME_LIMIT_SECONDS)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+    _run_seeded(call)
+
+
+def run_alone(call: Call, needs: Needs) -> None:
+    if needs.fake:
+        dist.init_process_group("fake", store=FakeStore(), rank=needs.rank, world_size=needs.fake)
+    _run_seeded(call)
+
+
+def _run_seeded(call: Call) -> None:
     torch.manual_seed(0)
-    if DEVICE != "cpu":
-        torch.set_default_device(DEVICE)
-    if gloo:
-        timeout = dist.distributed_c10d.default_pg_timeout = datetime.timedelta(seconds=TIME_LIMIT_SECONDS)
-        store = dist.FileStore(os.path.join(folder, "store"), gloo)
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=gloo, timeout=timeout)
-    elif fake:
-        dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=fake)
     with torch._dynamo.config.patch(DYNAMO_CONFIG):
         call()
 
 
-def _run_in_forks(calls: Sequence[Callable[[], None]]) -> None:
-    context = multiprocessing.get_context("fork")
-    running = {}
-    try:
-        for call in calls:
-            reader, writer = context.Pipe(duplex=False)
-            process = context.Process(target=_report_outcome, args=(call, writer))
-            process.start()
-            running[reader] = process
-            writer.close()
-        _raise_first_failure(running)
-    finally:
-        for reader, process in running.items():
-            process.kill()
-            process.join()
-            reader.close()
+def run_in_forks(call: Call, needs: Needs) -> None:
+    def run_rank(folder: str, rank: int) -> None:
+        prepare_process(folder)
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        if needs.gloo:
+            run_in_group(call, "gloo", dist.FileStore(os.path.join(folder, "store"), needs.gloo), rank, needs.gloo)
+        else:
+            run_alone(call, needs)
 
-
-def _report_outcome(call: Callable[[], None], writer: Any) -> None:
-    def exit_with_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
-
-    watcher = threading.Thread(target=exit_with_parent, daemon=True)
-    watcher.start()
-    outcome = None
-    try:
-        call()
-    except BaseException as error:
-        # Dynamo wraps a backend's error, and one that an op raises on fake tensors.
-        cause = getattr(error, "inner_exception", error)
-        while "fake tensor" in str(cause) and cause.__context__ is not None:
-            cause = cause.__context__
-        first_line = next(iter(str(cause).strip().splitlines()), "")
-        outcome = type(cause).__name__, first_line, traceback.format_exc()
-    sys.stdout.flush()
-    writer.send(outcome)
-    # Leaving now would close connections that other ranks still use, and their errors would hide this outcome.
-    watcher.join()
-
-
-def _raise_first_failure(running: dict[Any, Any]) -> None:
-    waiting, deadline = list(running), time.monotonic() + TIME_LIMIT_SECONDS
-    while waiting:
-        ready: list[Any] = multiprocessing.connection.wait(waiting, max(deadline - time.monotonic(), 0))
-        if not ready:
-            raise RankFailure(f"hung for {TIME_LIMIT_SECONDS:g} seconds")
-        waiting.remove(ready[0])
-        try:
-            outcome = ready[0].recv()
-        except EOFError:
-            running[ready[0]].join()
-            code = running[ready[0]].exitcode
-            raise RankFailure(f"crashed with {signal.Signals(-code).name if code < 0 else f'status {code}'}") from None
-        if outcome is not None:
-            kind, message, details = outcome
-            if kind in ("NotApplicable", "Skipped"):
-                raise NotApplicable(message)
-            raise RankFailure(message if kind == "AssertionError" and message else f"{kind}: {message}", details)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        ranks = [functools.partial(run_rank, folder, rank) for rank in range(needs.gloo or 1)]
+        raise_if_failed(first_failure(ranks, "fork", TIME_LIMIT_SECONDS))

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import inspect
 
 import pytest
 
@@ -33,9 +32,8 @@ def stock():
 )
 def test_a_silently_wrong_reproducer_is_flagged(fix):
     reproduce = importlib.import_module(CATALOG.reproducer_module(fix)).reproduce
-    group = inspect.getclosurevars(reproduce).nonlocals
 
-    @isolated(gloo=group["gloo"], fake=group["fake"], rank=group["rank"])
+    @isolated(*reproduce.needs)
     def run_audited():
         with dtensor_fixes.audit() as result, pytest.raises(Exception) as failure:
             reproduce.__wrapped__()

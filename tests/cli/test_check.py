@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from dtensor_fixes._process import CATALOG
 from dtensor_fixes.export.verify import mirror
 from tests.programs import PACKAGE_ROOT, environment, run_command
 
@@ -74,8 +75,16 @@ def test_ctrl_c_leaves_no_process(project):
 
 def test_the_table_shows_a_disabled_fix_failing():
     result = run_command("check", "mixed-partials", DTENSOR_FIXES_DISABLE="all", status=1)
-    [row] = [line for line in result.stdout.splitlines() if line.startswith("mixed-partials")]
+    [row] = [line for line in result.stdout.splitlines() if line.startswith("  mixed-partials")]
     assert row.count("failed: accepted an invalid request") == 2
+
+
+def test_the_table_is_by_area_and_folds_what_is_not_needed():
+    fixes = [fix for fix in CATALOG if fix.library == "torch"]
+    unneeded = next(fix.id for fix in fixes if not fix.affected.include(torch.__version__))
+    lines = run_command("check", "data-assignment", unneeded, "mixed-partials").stdout.splitlines()
+    assert [line.split()[0] for line in lines[3:8]] == ["FIX", "partials", "mixed-partials", "views", "data-assignment"]
+    assert lines[8:] == ["", f"Not needed by the installed release: {unneeded}"]
 
 
 def test_a_misspelt_id():

@@ -152,7 +152,7 @@ def test_torch_without_distributed(tmp_path):
         main(["status"])
     """
     result = run_code(HELPERS, code, TORCH_WORKS, path=[tmp_path], PYTHONDONTWRITEBYTECODE="1")
-    [line] = [line for line in result.stdout.splitlines() if line.startswith("mixed-partials")]
+    [line] = [line for line in result.stdout.splitlines() if line.startswith("  mixed-partials")]
     assert "pending" in line and "built without torch.distributed" in line
 
 

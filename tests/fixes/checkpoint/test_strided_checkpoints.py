@@ -64,7 +64,7 @@ def test_resharding_and_exchange_with_stock_torch():
     assert_same_state(state, state_of(saved_as))
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="async_save refuses the threaded group")
 def test_async_save_writes_the_values_at_the_time_of_the_call():
     mesh, full = make_mesh(2), numbered(13, 7)
     by_id, by_writer = shared_folder() / "id", shared_folder() / "writer"
@@ -80,7 +80,7 @@ def test_async_save_writes_the_values_at_the_time_of_the_call():
         assert_same(loaded, full, folder.name)
 
 
-@isolated(gloo=4)
+@isolated(gloo=4, own_processes="broadcast_from_rank0 fails on the threaded group")
 def test_full_state_dicts():
     full = numbered(13, 7)
     for mesh, placements in layouts():

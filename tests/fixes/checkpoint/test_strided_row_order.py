@@ -72,14 +72,14 @@ def assert_agrees_with_fully_shard(mesh, rows):
 
 
 # On a 2 x 2 mesh, cutting from left to right happens to give the same rows for every size.
-@isolated(gloo=6)
+@isolated(gloo=6, own_processes="broadcast_from_rank0 fails on the threaded group")
 def test_fsdp_over_tp():
     mesh = make_mesh(3, 2, names=("dp", "tp"))
     for rows in (3, 7, 12, 13):
         assert_agrees_with_fully_shard(mesh, rows)
 
 
-@isolated(gloo=12)
+@isolated(gloo=12, own_processes="broadcast_from_rank0 fails on the threaded group")
 def test_hsdp_over_tp():
     assert_agrees_with_fully_shard(make_mesh(2, 3, 2, names=("replicate", "dp", "tp")), 7)
 

@@ -28,7 +28,7 @@ def save_from_another_process(state, name):
     dcp.async_save(state, checkpoint_id=shared_folder() / name, async_checkpointer_type=kind).result()
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="async_save refuses the threaded group")
 def test_the_writer_follows_the_process_that_it_writes_for():
     os.environ["MASTER_ADDR"] = "127.0.0.1"
     sys.modules["__main__"] = types.ModuleType("__main__")  # The writer imports no script.

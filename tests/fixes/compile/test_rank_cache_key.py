@@ -21,7 +21,7 @@ def in_turn(function, *operands):
 
 
 @needs_torch("2.12", "every key of a graph with a DTensor holds the mesh's coordinate")
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="the fault is in what processes share on disk")
 def test_ranks_share_only_graphs_without_dtensors():
     mesh, rank = make_mesh(2), dist.get_rank()
     whole = DTensor.from_local(B, mesh, [Replicate()])

@@ -8,7 +8,7 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, m
 from tests.releases import TORCH
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="threads share Dynamo's cache, and would recompile")
 def test_a_pending_lookup_leaves_a_graph():
     mesh, plain = make_mesh(2), torch.randn(9, 3, requires_grad=True)
     table = distribute_tensor(plain.detach(), mesh, [Shard(0)]).requires_grad_()

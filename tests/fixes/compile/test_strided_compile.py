@@ -33,7 +33,7 @@ def count_graphs(program, mesh, placements, shapes):
 
 
 @needs_interleaving
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="threads share Dynamo's cache, and would recompile")
 def test_a_flattened_sequence_recompiles_for_the_batch_size_only():
     def reshard(x):
         return to(x.view(-1, x.shape[-1]), Shard(1)) * 2

@@ -10,7 +10,7 @@ from tests.fixes.pending import check, check_with_gradient, laid_out
 from tests.releases import needs_torch
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="the warning comes once per process")
 def test_one_warning_names_the_op_the_bytes_and_the_line():
     x = laid_out(make_mesh(2), torch.randn(5, 3), Shard(0))
     with warnings.catch_warnings(record=True) as caught:

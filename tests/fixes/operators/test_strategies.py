@@ -115,7 +115,7 @@ def test_convolutions():
             assert check_step(f"weight, {name}", lambda w, x, b, program=program: program(x, w, b), w, x, b) == {}
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="the threaded group cannot send and receive")
 def test_convolutions_over_a_sharded_width():
     mesh = make_mesh(2)
     x, w = laid_out(mesh, torch.randn(2, 3, 6, 6), Shard(3)), laid_out(mesh, torch.randn(4, 3, 3, 3))

@@ -8,7 +8,7 @@ from tests.releases import TORCH, needs_torch
 
 
 @needs_torch("2.10", "strategies cannot be chosen for unbacked sizes")
-@isolated(gloo=3)
+@isolated(gloo=3, own_processes="threads share Dynamo's cache, and would recompile")
 def test_tokens_are_scattered_and_gathered_along_either_dimension():
     mesh = make_mesh(3)
 
@@ -27,7 +27,7 @@ def test_tokens_are_scattered_and_gathered_along_either_dimension():
 
 
 @pytest.mark.skipif(TORCH not in [(2, 11), (2, 16)], reason="four ranks compile it, so it runs on two releases only")
-@isolated(gloo=4)
+@isolated(gloo=4, own_processes="threads share Dynamo's cache, and would recompile")
 def test_the_mixture_of_experts_trains_as_one_graph_with_the_losses_of_a_single_process():
     torch._dynamo.config.error_on_recompile = True
     assert len(train(backend="aot_eager")) == 4  # Each step compares its loss.

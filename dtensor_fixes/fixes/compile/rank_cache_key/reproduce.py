@@ -7,7 +7,7 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="the fault is in what processes share on disk")
 def reproduce() -> None:
     mesh, a, b = make_mesh(2), torch.arange(8.0).view(2, 4), torch.arange(12.0).view(4, 3)
     operands = distribute_tensor(a, mesh, [Shard(1)]), distribute_tensor(b, mesh, [Replicate()])

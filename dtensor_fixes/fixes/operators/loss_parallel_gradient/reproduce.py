@@ -5,7 +5,7 @@ from torch.distributed.tensor.parallel import loss_parallel
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="loss_parallel() acts on the whole process")
 def reproduce() -> None:
     def distillation_gradient(scores: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
         loss = -(scores.requires_grad_().log_softmax(1) * teacher).sum()

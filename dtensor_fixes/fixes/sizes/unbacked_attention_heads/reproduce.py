@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated
 
 
-@isolated()
+@isolated(cpu_only="the fault is in the CPU's kernel, and is tried in a fork")
 def reproduce() -> None:
     def program(x: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
         sequences = x[keep]

@@ -7,7 +7,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, compiled, isolated, make_mesh
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="threads share Dynamo's cache, and would recompile")
 def reproduce() -> None:
     if torch.__version__ < "2.11":
         raise NotApplicable("interleaved shards cannot be redistributed")
