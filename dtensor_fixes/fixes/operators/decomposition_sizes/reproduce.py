@@ -10,14 +10,15 @@ def reproduce() -> None:
     if torch.__version__ < "2.11":
         raise NotApplicable("no op is planned through its decomposition")
 
-    mesh = make_mesh(2)
-    name = f"share_{mesh.get_rank()}"  # The ranks may be threads of one process.
+    if not hasattr(torch.ops.reproducer, "share"):  # The ranks may be threads of one process.
 
-    @torch.library.custom_op(f"reproducer::{name}", mutates_args=())
-    def share(x: torch.Tensor) -> torch.Tensor:
-        return x / x.numel()
+        @torch.library.custom_op("reproducer::share", mutates_args=())
+        def share(x: torch.Tensor) -> torch.Tensor:
+            return x / x.numel()
 
-    share.register_fake(torch.empty_like)
-    register_decomposition(getattr(torch.ops.reproducer, name).default)(lambda x: x / x.numel())
+        share.register_fake(torch.empty_like)
+        register_decomposition(torch.ops.reproducer.share.default)(lambda x: x / x.numel())
+
     whole = torch.randn(4, 3)
-    assert_same(share(distribute_tensor(whole, mesh, [Shard(0)])), share(whole))
+    rows = distribute_tensor(whole, make_mesh(2), [Shard(0)])
+    assert_same(torch.ops.reproducer.share(rows), torch.ops.reproducer.share(whole))
