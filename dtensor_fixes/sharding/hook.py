@@ -17,7 +17,15 @@ from torch.distributed.tensor.placement_types import Replicate
 
 from dtensor_fixes.sharding.effects import noting_plans
 from dtensor_fixes.sharding.extensions import Extension, extensions_by_op
-from dtensor_fixes.sharding.plans import Plan, plans_of, specs_in, starting_from, with_input_specs, with_placement
+from dtensor_fixes.sharding.plans import (
+    Plan,
+    is_view,
+    plans_of,
+    specs_in,
+    starting_from,
+    with_input_specs,
+    with_placement,
+)
 from dtensor_fixes.sharding.strategies import has_strategy
 
 Propagate = Callable[[Any, OpSchema], OutputSharding]
@@ -48,8 +56,11 @@ def planning_with(propagate: Propagate, options: Sequence[dict[str, Any]]) -> Pr
     def propagate_op_sharding_non_cached(self: Any, op_schema: OpSchema) -> OutputSharding:
         plan = functools.partial(plan_soundly, self)
         [planners] = planners_of(op_schema.op)
+        kinds = _kinds_of_op(op_schema)
         for planner in reversed(planners):
-            plan = functools.partial(planner.code, plan)
+            # On 2.10 torch walks the stack for each plan, so even a planner that only passes it on has a cost.
+            if planner.concerns in kinds:
+                plan = functools.partial(planner.code, plan)
         return plan(op_schema)
 
     return propagate_op_sharding_non_cached
@@ -75,10 +86,9 @@ def _review(schema: OpSchema, sharding: OutputSharding, rules: list[Extension]) 
     """What the first rule that objects asks for, for each element of a foreach op; nothing if all is sound."""
     remedy = []
     for plan in plans_of(schema, sharding) if rules else ():
+        all_mesh_dims = range(len(plan.given[0].placements))
         for rule in rules:
-            if mesh_dims := [
-                mesh_dim for mesh_dim in range(len(plan.given[0].placements)) if rule.code(plan, mesh_dim)
-            ]:
+            if mesh_dims := [mesh_dim for mesh_dim in all_mesh_dims if rule.code(plan, mesh_dim)]:
                 step = _cheapest_remedy(plan, mesh_dims)
                 _note(rule, schema, f"is planned again, replicated over mesh dimension {step[0][1]}")
                 remedy += step
@@ -86,9 +96,15 @@ def _review(schema: OpSchema, sharding: OutputSharding, rules: list[Extension]) 
     return remedy
 
 
+def _kinds_of_op(schema: OpSchema) -> set[str | None]:
+    """The values of a planner's `concerns` that this op answers to."""
+    kinds = {None: True, "in-place": schema.is_inplace_op(), "view": is_view(schema)}
+    return {kind for kind, holds in kinds.items() if holds}
+
+
 def _concerns_of(schema: OpSchema, sharding: OutputSharding) -> set[str | None]:
     """The values of `concerns` that this plan answers to."""
-    specs = [*schema.args_spec, *specs_in(sharding.output_spec)]
+    specs = specs_in(schema.args_schema) + specs_in(sharding.output_spec)
     if sharding.needs_redistribute:
         specs += specs_in(sharding.redistribute_schema.args_schema)
     classes = {type(placement) for spec in specs for placement in spec.placements}

@@ -60,7 +60,10 @@ class Rule(_Stage):
 
 
 class Planner(_Stage):
-    """`by(propagate, schema)` returns the sharding, by calling `propagate` for this schema or for others."""
+    """`by(propagate, schema)` returns the sharding, by calling `propagate` for this schema or for others.
+
+    There is no plan yet, so its `concerns` is a kind of op: "in-place" or "view".
+    """
 
 
 class Reroute(Extend):

@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Placement, Replicate, _StridedShard
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 
 class Plan(NamedTuple):
@@ -31,18 +31,26 @@ def named_arguments(op: torch._ops.OpOverload, args: Sequence[Any], kwargs: Mapp
     return {**defaults, **dict(zip(defaults, args)), **kwargs}
 
 
+def is_view(schema: OpSchema) -> bool:
+    """`_unsafe_view` hides its aliasing from autograd, but is planned as a view."""
+    return schema.is_view_op() or schema.op is torch.ops.aten._unsafe_view.default
+
+
 def _is_spec(value: object) -> bool:
     return isinstance(value, DTensorSpec)
 
 
 def specs_in(tree: object) -> list[DTensorSpec]:
-    # torch.export registers DTensorSpec as a constant, which has no leaves.
-    return list(filter(_is_spec, tree_leaves(tree, is_leaf=_is_spec)))
+    """Each plan is searched several times, for which `tree_leaves` is too slow."""
+    if isinstance(tree, (list, tuple)):
+        return [spec for branch in tree for spec in specs_in(branch)]
+    return [tree] if isinstance(tree, DTensorSpec) else []
 
 
 def with_specs(tree: Any, specs: list[DTensorSpec]) -> Any:
     """`tree` with `specs` in the places of those that `specs_in` finds."""
     remaining = iter(specs)
+    # torch.export registers DTensorSpec as a constant, which has no leaves.
     return tree_map_only(DTensorSpec, lambda _: next(remaining), tree, is_leaf=_is_spec)
 
 

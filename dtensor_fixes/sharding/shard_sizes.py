@@ -44,12 +44,13 @@ def has_empty_shard(spec: DTensorSpec, dim: int) -> bool:
 
 
 def shortest_shard(spec: DTensorSpec, dim: int) -> int | None:
-    cuts = mesh_cuts(spec.placements, spec.mesh.shape, spec.ndim).get(dim, [])
+    mesh_shape = spec.mesh.shape
+    cuts = mesh_cuts(spec.placements, mesh_shape, spec.ndim).get(dim, [])
     if not all(isinstance(n, int) for n in (spec.shape[dim], *(split_factor_of(cut.placement) for cut in cuts))):
         return None  # asking would put guards on the size
     sizes = {spec.shape[dim]}
     for cut in cuts:
-        ranks, factor = spec.mesh.size(cut.mesh_dim), split_factor_of(cut.placement)
+        ranks, factor = mesh_shape[cut.mesh_dim], split_factor_of(cut.placement)
         # Shards never grow from one rank to the next, and plain ones that are not empty come in two sizes at most.
         telling = (0, ranks - 1) if factor == 1 or cut is cuts[-1] else range(ranks)
         sizes = {shard_size(size, [Cut(ranks, rank, factor)]) for size in sizes for rank in telling}

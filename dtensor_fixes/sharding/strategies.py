@@ -90,7 +90,8 @@ def schema_info_for(op: torch._ops.OpOverload) -> RuntimeSchemaInfo:
 
 def expand_over_mesh(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStrategy:
     args, kwargs = _as_specs(op_schema.args_schema), {k: _as_specs(v) for k, v in op_schema.kwargs_schema.items()}
-    if any(not spec.is_replicated() for spec in specs_in(kwargs)):  # torch redistributes positional arguments only
+    # Torch redistributes positional arguments only.
+    if any(not spec.is_replicated() for spec in specs_in(list(kwargs.values()))):
         raise NotImplementedError(f"{op_schema.op} does not have a sharding strategy for a sharded keyword argument.")
     arguments = named_arguments(op_schema.op, args, kwargs)
     inputs = [name for name in list(arguments)[: len(args)] for _ in specs_in(arguments[name])]

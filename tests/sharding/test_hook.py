@@ -51,6 +51,32 @@ def test_a_sound_plan_is_made_once_and_only_the_ops_own_rules_see_it():
 
 
 @isolated(fake=2)
+def test_a_planner_sees_only_the_kind_of_op_that_it_concerns():
+    dtensor_fixes.revert()
+    asked = []
+
+    def planner(concerns):
+        def plan(propagate, schema):
+            asked.append(concerns)
+            return propagate(schema)
+
+        return {"fix_id": str(concerns), "code": plan, "stage": "Planner", "concerns": concerns}
+
+    stock = ShardingPropagator.propagate_op_sharding_non_cached
+    hook = planning_with(stock, [planner(None), planner("in-place"), planner("view")])
+    dispatcher, x = DTensor._op_dispatcher, DTensor.from_local(torch.ones(2), make_mesh(2), [Shard(0)])
+    for op, args, expected in [
+        (torch.ops.aten.sin.default, (x,), [None]),
+        (torch.ops.aten.sin_.default, (x,), [None, "in-place"]),
+        (torch.ops.aten.view.default, (x, [4, 1]), [None, "view"]),
+        (torch.ops.aten._unsafe_view.default, (x, [4, 1]), [None, "view"]),
+    ]:
+        asked.clear()
+        hook(dispatcher.sharding_propagator, dispatcher.unwrap_to_op_info(op, args, {}).schema)
+        assert asked == expected, op
+
+
+@isolated(fake=2)
 def test_the_fix_that_changes_a_plan_is_logged():
     messages, handler = [], logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())

@@ -11,6 +11,6 @@ FIX = Fix(
         "the bytes gathered and your line, once for each op."
     ),
     affected=Releases("2.9"),
-    patches=(Planner("plan_with_fewer_shards"), *Fallback.everywhere("run_replicated")),
+    patches=(Planner("plan_with_fewer_shards", concerns="view"), *Fallback.everywhere("run_replicated")),
     requires=("gathered-view-writes", "in-place-redistribution"),
 )

@@ -32,8 +32,7 @@ def plan_with_fewer_shards(propagate: Callable[[OpSchema], OutputSharding], sche
     except _REFUSALS as error:
         given = specs_in(schema.args_schema)
         is_refused = not isinstance(error, NotImplementedError) and not all(spec.is_replicated() for spec in given)
-        is_view = schema.is_view_op() or schema.op is torch.ops.aten._unsafe_view.default
-        if not is_refused or not is_view or not _is_covered(schema.op):
+        if not is_refused or not _is_covered(schema.op):
             raise
     planned = with_input_specs(schema, [replicated(spec) for spec in given])
     sharding = propagate(planned)  # raises if the call itself is at fault

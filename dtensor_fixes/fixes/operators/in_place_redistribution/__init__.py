@@ -17,7 +17,7 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        Planner("plan_in_place"),
+        Planner("plan_in_place", concerns="in-place"),
         Decorate(f"{DISPATCHER}.redistribute_local_args", "running_and_writing_back", PYTHON_DISPATCH, reads=_OP_INFO),
         Decorate(
             f"{DISPATCHER}._dispatch_get_local_results_slow_path", "writing_back", NATIVE_DISPATCH, reads=_OP_INFO

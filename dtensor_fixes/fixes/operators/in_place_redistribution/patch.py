@@ -19,7 +19,7 @@ _REFUSAL = "in-place operations that require placement changes"
 
 def plan_in_place(propagate: Callable[[OpSchema], OutputSharding], schema: OpSchema) -> OutputSharding:
     """A plan by which the result has the placements that the written tensor is redistributed to, if it has to be."""
-    if not schema.is_inplace_op() or torch.Tag.inplace_view in schema.op.tags:
+    if torch.Tag.inplace_view in schema.op.tags:
         return propagate(schema)
     try:
         planned, sharding = schema, propagate(schema)
