@@ -48,13 +48,15 @@ class Installer:
 
     def install(self, fix_id: str, layers: list[Layer], force: bool) -> str | None:
         """Installs every layer, or none and returns why."""
+        was_installed = fix_id in self.installed
         self.installed[fix_id] = layers
         try:
             if not force and (intrusion := _intrusion(self._sites_of(fix_id))):
                 self.uninstall(fix_id)
                 return intrusion
             self._caches_are_stale = True
-            self._entries.remove(fix_id)  # After a reload, the fix is installed over itself.
+            if was_installed:  # After a reload, the fix is installed over itself.
+                self._entries.remove(fix_id)
             for layer in layers:
                 if isinstance(layer.patch, Register):
                     self._entries.add(fix_id, layer.machinery(layer.code, layer.patch.ops))

@@ -37,7 +37,8 @@ class Patcher:
         self._catalog, self._settings = catalog, Settings()
         self._fixes = catalog.with_requirements(catalog)
         self._switches = Switches(catalog, {})
-        self._modules = {module for fix in catalog for module in fix.modules}
+        self._modules_of = {fix.id: fix.modules for fix in catalog}
+        self._modules: set[str] = set().union(*self._modules_of.values())
         self._on_import = on_import or {}
         self._hook = ImportHook({*self._modules, *self._on_import, _COMPILER_CONFIG}, self._sync)
         self._installer: Installer | None = None
@@ -128,7 +129,7 @@ class Patcher:
             while True:
                 imported = self._imported()
                 reached = imported | set(filter(self._will_never_run, self._modules - imported))
-                due = [fix for fix in self._enabled() if fix.modules & reached]
+                due = [fix for fix in self._enabled() if self._modules_of[fix.id] & reached]
                 for fix in due:
                     self._load(fix, imported)
                 if imported == self._imported():
@@ -164,7 +165,8 @@ class Patcher:
         return set(filter(self._hook.has_run, self._modules & sys.modules.keys()))
 
     def _will_never_run(self, module: str) -> bool:
-        return self._hook.has_run(module.rpartition(".")[0]) and _is_missing(module)
+        package = module.rpartition(".")[0]
+        return package in sys.modules and self._hook.has_run(package) and _is_missing(module)
 
     def _recognize(self, fix: Fix) -> Verdict:
         if fix.id not in self._verdicts:

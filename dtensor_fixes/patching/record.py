@@ -5,6 +5,7 @@ Their annotations are not postponed, because a named tuple compiles those that a
 """
 
 import enum
+import functools
 import re
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from typing import NamedTuple
 Target = str
 
 
+@functools.cache
 def minor_release(version: str) -> tuple[int, int]:
     """`(2, 10)` for "2.10", "2.10.1" and "2.10.0.dev20251101+cu128"."""
     major, minor = re.findall(r"\d+", version)[:2]
