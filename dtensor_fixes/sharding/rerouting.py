@@ -19,14 +19,17 @@ def rerouting_with(dispatch: Callable[..., object], options: Sequence[dict[str, 
     def dispatch_or_reroute(
         self: Any, op_call: torch._ops.OpOverload, args: Any, kwargs: Any, *rest: Any, **keywords: Any
     ) -> object:
-        # loss_parallel() and users bring handlers of their own.
-        reroutes, fallbacks = ((), ()) if op_call in self._custom_op_handlers else extensions_of(op_call)
-        for reroute in reroutes:
-            if (result := reroute.code(op_call, args, kwargs)) is not NotImplemented:
-                return result
+        reroutes, fallbacks = extensions_of(op_call)
+        # loss_parallel() and users bring handlers of their own. On 2.9 warm ops come here, so that is looked up last.
+        if reroutes and op_call not in self._custom_op_handlers:
+            for reroute in reroutes:
+                if (result := reroute.code(op_call, args, kwargs)) is not NotImplemented:
+                    return result
         try:
             return dispatch(self, op_call, args, kwargs, *rest, **keywords)
         except RuntimeError as error:
+            if op_call in self._custom_op_handlers:
+                raise
             for fallback in fallbacks:
                 if (result := fallback.code(op_call, args, kwargs, error)) is not NotImplemented:
                     return result

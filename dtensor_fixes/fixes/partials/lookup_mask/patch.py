@@ -10,7 +10,8 @@ from torch.distributed.tensor.placement_types import Partial
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.partials import is_masked
 
-_LOOKUPS = frozenset({torch.ops.aten.embedding.default, torch.ops.aten.gather.default})
+# Not a set: warm ops are looked up here, and an op's hash is computed in Python.
+_LOOKUPS = (torch.ops.aten.embedding.default, torch.ops.aten.gather.default)
 
 
 def masking_local_results(get_local_results: Callable[..., Any]) -> Callable[..., Any]:

@@ -31,12 +31,24 @@ def remembering_gathered_copies(redistribute_args: Callable[..., None]) -> Calla
 
 
 def carrying_back(tail: Callable[..., object]) -> Callable[..., object]:
-    """Of the warm ops, only those that write come here."""
+    """Of the warm ops, only those that write come here. They would pay for `*args`, so the parameters are listed."""
 
     @functools.wraps(tail)
-    def _dispatch_fast_path_python_tail(self: Any, op_call: Any, args: Any, kwargs: Any, *rest: Any) -> object:
-        if not GATHERED_COPIES.by_storage and not kwargs:
-            return tail(self, op_call, args, kwargs, *rest)
+    def _dispatch_fast_path_python_tail(
+        self: Any,
+        op_call: torch._ops.OpOverload,
+        args: Any,
+        kwargs: Any,
+        mesh: Any,
+        sharding: Any,
+        results: object,
+        participating: bool,
+        is_inplace: bool,
+        is_out: bool,
+    ) -> object:
+        if not GATHERED_COPIES.by_storage and not is_out:
+            return tail(self, op_call, args, kwargs, mesh, sharding, results, participating, is_inplace, is_out)
+        rest = mesh, sharding, results, participating, is_inplace, is_out
         return _following_writes(functools.partial(tail, self, op_call, args, kwargs, *rest), op_call, args, kwargs)
 
     return _dispatch_fast_path_python_tail
@@ -45,7 +57,7 @@ def carrying_back(tail: Callable[..., object]) -> Callable[..., object]:
 def dispatching_and_carrying_back(original: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(original)
     def dispatch(self: Any, op_call: Any, args: Any, kwargs: Any) -> object:
-        if not GATHERED_COPIES.by_storage and not kwargs:
+        if not GATHERED_COPIES.by_storage and not (kwargs and _has_dtensor(kwargs)):
             return original(self, op_call, args, kwargs)
         return _following_writes(functools.partial(original, self, op_call, args, kwargs), op_call, args, kwargs)
 
@@ -67,9 +79,14 @@ def noticing_unseen_writes(original: Callable[[Any], None]) -> Callable[[Any], N
     return increment_version
 
 
+def _has_dtensor(kwargs: dict[str, Any]) -> bool:
+    for value in kwargs.values():  # noqa: SIM110, warm ops come here, and a generator is slower
+        if isinstance(value, DTensor):
+            return True
+    return False
+
+
 def _following_writes(finish_op: Callable[[], object], op: torch._ops.OpOverload, args: Any, kwargs: Any) -> object:
-    if not GATHERED_COPIES.by_storage and not any(isinstance(value, DTensor) for value in kwargs.values()):
-        return finish_op()
     destinations = [(each, each._spec) for each in written_tensors(op, args, kwargs) if isinstance(each, DTensor)]
     result = finish_op()
     for tensor, spec in destinations:
