@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from dtensor_fixes.patching.aliases import Swaps
+from dtensor_fixes.patching.held_functions import HELD_BY_CPP, copy_of, redirect, restore
 from dtensor_fixes.patching.provenance import foreign_origin, refers_to
 from dtensor_fixes.patching.record import Extend, Patch, Replace, Target
 from dtensor_fixes.patching.torch_state import keep_dynamo_out
@@ -38,7 +39,8 @@ class Binding:
     def __init__(self, owner: Any, name: str) -> None:
         self.owner, self.name = owner, name
         self.stock_attribute = vars(owner)[name]
-        self.original = self.in_force = _unwrap_descriptor(self.stock_attribute)
+        # Patches wrap `stock`, which does what `original` did when it was found.
+        self.original = self.stock = self.in_force = _unwrap_descriptor(self.stock_attribute)
 
         @functools.wraps(self.original)
         def entry(*args: Any, **kwargs: Any) -> Any:
@@ -67,12 +69,28 @@ class Binding:
         if self.stock_attribute is self.original:
             return self.entry
         # A static method that takes `self` works as a plain method too, and only then on an instance.
-        takes_self = next(iter(inspect.signature(self.original).parameters), None) == "self"
+        takes_self = next(iter(inspect.signature(self.stock).parameters), None) == "self"
         return self.entry if takes_self else type(self.stock_attribute)(self.entry)
 
     def is_reachable(self) -> bool:
         """Whether a call of the attribute comes here, or would once the entry point is set."""
         return self.live is self.original is self.in_force or refers_to(self.live, self.entry)
+
+
+class HeldBinding(Binding):
+    """Of a function that torch may hold on to. It forwards as its entry point does, so patches wrap a copy of it."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        super().__init__(owner, name)
+        self.stock, self.entry = copy_of(self.original), copy_of(self.original)
+
+    def switch_to(self, function: Function) -> None:
+        for holder in (self.original, self.entry):
+            if function is self.stock:
+                restore(holder, self.stock)
+            else:
+                redirect(holder, function)
+        super().switch_to(self.original if function is self.stock else function)
 
 
 class Site:
@@ -92,7 +110,9 @@ class Site:
         owner, name = self._resolve()
         if name not in vars(owner):
             return "nothing: it has been deleted"
-        return foreign_origin(_unwrap_descriptor(vars(owner)[name]), self.module)
+        live = _unwrap_descriptor(vars(owner)[name])
+        is_original = any(live is binding.original for binding in self._bindings)  # It may be redirected to us.
+        return None if is_original else foreign_origin(live, self.module)
 
     def was_reloaded(self) -> bool:
         return bool(self.layers) and not self._is_bound() and self.intruder() is None
@@ -110,7 +130,7 @@ class Site:
         owner, name = self._resolve()
         was_reset = any(binding.owner is owner and binding.live is binding.original for binding in self._bindings)
         if not self._is_bound() and not was_reset:
-            self._bindings.append(Binding(owner, name))
+            self._bindings.append((HeldBinding if self.target in HELD_BY_CPP else Binding)(owner, name))
         if layer.tables is not None:
             ours = {id(function) for binding in self._bindings for function in (binding.original, binding.entry)}
             if all(ours.isdisjoint(map(id, table.values())) for table in layer.tables()):
@@ -133,7 +153,7 @@ class Site:
         return [table for tables in self._tables for table in tables()]
 
     def _set_layers(self, layers: list[Layer]) -> None:
-        functions = [compose(binding.original, layers) for binding in self._bindings]
+        functions = [compose(binding.stock, layers) for binding in self._bindings]
         for binding, function in zip(self._bindings, functions):
             binding.switch_to(function)
         self.layers = layers
