@@ -12,6 +12,6 @@ FIX = Fix(
     ),
     workaround="The ops still have no strategy. They run on gathered inputs.",
     affected=Releases("2.9"),
-    patches=(Planner("plan_with_fewer_shards"), *Fallback.everywhere("run_replicated")),
+    patches=(Planner("plan_with_fewer_shards", concerns="view"), *Fallback.everywhere("run_replicated")),
     requires=("gathered-view-writes", "in-place-redistribution"),
 )
