@@ -1,0 +1,21 @@
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import CacheKey
+
+# Each has an argument that torch does not key it by, and that decides a result's shape, dtype or placements.
+_OPS = aten("""
+    topk histc multinomial view.dtype embedding_dense_backward bucketize.Tensor
+    div.Tensor_mode div.Scalar_mode div_.Tensor_mode div_.Scalar_mode _grouped_mm _scaled_mm
+    linalg_cross linalg_lu_solve linalg_solve_triangular _linalg_solve_ex
+""")
+
+FIX = Fix(
+    id="shape-cache-key",
+    symptom="topk, histc and view(dtype) report the shape of an earlier call that had another k, bins or dtype",
+    cause=(
+        "The key of the sharding cache holds only the arguments that an op has registered, and these ops leave out one "
+        "that the plan depends on. The result then has the first call's global shape around this call's local tensor."
+    ),
+    change="Their sizes, dimensions, dtypes and modes are part of the key.",
+    affected=Releases("2.9"),
+    patches=(CacheKey("with_sizes_and_modes", _OPS),),
+)
