@@ -1,5 +1,7 @@
 """The ops that training runs at every step stay sharded, forward and backward, with no collective."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch.distributed.tensor import Replicate, Shard
@@ -7,8 +9,8 @@ from torch.distributed.tensor.placement_types import _StridedShard
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
-from tests.fixes.pending import check, laid_out
-from tests.releases import TORCH
+from tests.fixes.pending import check, check_with_gradient, laid_out
+from tests.releases import TORCH, needs_torch
 
 INDEX = torch.tensor([3, 0, 0, 2])
 # Each takes `x` and `y` of 7 x 4, whose rows are sharded, and a replicated index into their columns.
@@ -71,6 +73,27 @@ def test_rows_under_fsdp_and_tp():
         assert check_step(name, ACROSS_ROWS[name], x, y, laid_out(mesh, INDEX)).keys() == collectives_for(name), name
 
 
+@isolated(gloo=3)
+def test_a_rank_with_no_channel():
+    x = laid_out(make_mesh(3), torch.randn(2, 4, 4, 4), Shard(1))
+    for name, program in {
+        "adaptive_max_pool2d": lambda x: F.adaptive_max_pool2d(x, 3),
+        "avg_pool2d of one sample": lambda x: F.avg_pool2d(x[0], 2),
+        "interpolate": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+        "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
+        "attention": lambda x: F.scaled_dot_product_attention(x, x, x),
+    }.items():
+        check_with_gradient(name, program, x)
+
+
+@isolated(gloo=2)
+def test_group_norm_of_tensors_that_were_gathered_from_uneven_shards():
+    mesh = make_mesh(2)
+    x, scales = (laid_out(mesh, torch.randn(2, 4, 5), placement) for placement in (Replicate(), Shard(2)))
+    check_step("a gathered input", lambda x: F.group_norm(x, 2), scales)
+    check_step("a gathered gradient", lambda x, scales: F.group_norm(x, 2) * scales, x, scales)
+
+
 @isolated(gloo=2)
 def test_embedding_bag_by_columns():
     mesh = make_mesh(2)
@@ -113,6 +136,16 @@ def test_convolutions():
             b = laid_out(mesh, torch.randn(4), bias)
             assert check_step(name, program, x, w, b) == {}, name
             assert check_step(f"weight, {name}", lambda w, x, b, program=program: program(x, w, b), w, x, b) == {}
+
+
+@needs_torch("2.11", "interleaved rows cannot be redistributed")
+@isolated(gloo=2)
+def test_convolutions_by_interleaved_groups():
+    mesh = make_mesh(2)
+    x = laid_out(mesh, torch.randn(2, 12, 5), _StridedShard(1, split_factor=3))
+    w = laid_out(mesh, torch.randn(12, 1, 3), _StridedShard(0, split_factor=3))
+    for convolve in (F.conv1d, F.conv_transpose1d):
+        assert check_step(convolve.__name__, functools.partial(convolve, groups=12), x, w) == {}
 
 
 @isolated(gloo=2)

@@ -1,4 +1,5 @@
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -40,7 +41,9 @@ def with_local_groups(schema: OpSchema, sharding: OutputSharding) -> OutputShard
         return sharding
     values = {}
     if arguments["groups"] > 1:
-        values["groups"] = arguments["groups"] // number_of_chunks(arguments["weight"], 0)
+        weight = arguments["weight"]
+        ranks = math.prod(size for size, each in zip(weight.mesh.shape, weight.placements) if not each.is_replicate())
+        values["groups"] = arguments["groups"] // ranks
     if arguments.get("bias_sizes") and arguments["output_mask"][2]:
         values["bias_sizes"] = local_shape(arguments["grad_output"])[1:2]
     return with_local_arguments(schema, sharding, **values)

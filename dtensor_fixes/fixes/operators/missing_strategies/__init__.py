@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import PROPAGATOR, Amend, MissingStrategy, Rule, Strategy
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten, attributes
+from dtensor_fixes.sharding.kinds import DISPATCHER, PROPAGATOR, Amend, MissingStrategy, Rule, Strategy
 
 _POINTWISE = aten("""
     celu elu elu_backward hardshrink hardshrink_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
@@ -24,8 +24,23 @@ _SPATIAL = aten("""
     reflection_pad3d reflection_pad3d_backward replication_pad1d replication_pad1d_backward
     replication_pad2d replication_pad2d_backward replication_pad3d replication_pad3d_backward
 """)
+# Later releases shard these by channel.
+_RESAMPLING = aten("""
+    adaptive_max_pool2d adaptive_max_pool2d_backward adaptive_max_pool3d adaptive_max_pool3d_backward
+    max_unpool2d max_unpool3d upsample_linear1d upsample_linear1d_backward
+    upsample_bilinear2d upsample_bilinear2d_backward upsample_trilinear3d upsample_trilinear3d_backward
+    upsample_bicubic2d upsample_bicubic2d_backward upsample_nearest1d upsample_nearest1d_backward
+    upsample_nearest2d upsample_nearest2d_backward upsample_nearest3d upsample_nearest3d_backward
+    _upsample_nearest_exact1d _upsample_nearest_exact1d_backward _upsample_nearest_exact2d
+    _upsample_nearest_exact2d_backward _upsample_nearest_exact3d _upsample_nearest_exact3d_backward
+    _upsample_bilinear2d_aa _upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa _upsample_bicubic2d_aa_backward
+""")
+_BATCH_NORMS = aten("""
+    native_batch_norm native_batch_norm_backward _native_batch_norm_legit _native_batch_norm_legit_no_training
+    _batch_norm_with_update
+""")
 _ATTENTION = aten("_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward")
-_GROUP_NORM = aten("native_group_norm.default native_group_norm_backward.default")
+_OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "local_args")
 
 FIX = Fix(
     id="missing-strategies",
@@ -34,7 +49,8 @@ FIX = Fix(
     cause="No strategy is registered for them, and their decomposition, if they have one, needs what has none either.",
     change=(
         "Each stays sharded along the dimensions that it does not work along, with no collective. An op that the "
-        "installed release has a strategy for keeps that one."
+        "installed release has a strategy for keeps that one. Channels and heads are gathered where a rank would have "
+        "none, which the kernels refuse."
     ),
     affected=Releases("2.9"),
     patches=(
@@ -49,13 +65,20 @@ FIX = Fix(
         MissingStrategy("membership", aten("isin.Tensor_Tensor")),
         MissingStrategy("sorted_search", aten("searchsorted.Tensor")),
         MissingStrategy("by_sample", _SPATIAL),
-        Rule("has_no_channel", _SPATIAL),
+        Rule("has_no_plane", _SPATIAL + _RESAMPLING),
         MissingStrategy("attention", _ATTENTION),
-        MissingStrategy("group_norm", _GROUP_NORM),
-        Amend("with_local_batch_size", _GROUP_NORM, releases=Releases("2.9", "2.12")),
+        Rule("has_no_channel", _ATTENTION + _BATCH_NORMS),
+        MissingStrategy("group_norm", aten("native_group_norm.default native_group_norm_backward.default")),
+        Amend("with_local_batch_size", aten("native_group_norm.default"), releases=Releases("2.9", "2.12")),
+        Amend("with_local_batch_size", aten("native_group_norm_backward.default"), releases=Releases("2.9", "2.15")),
+        Decorate(f"{DISPATCHER}.redistribute_local_args", "closing_gaps", Releases("2.9", "2.13"), reads=_OP_INFO),
         MissingStrategy("embedding_bag", aten("_embedding_bag.default _embedding_bag_forward_only.default")),
         MissingStrategy("embedding_bag_backward", aten("_embedding_bag_backward.default")),
     ),
-    landmarks=("torch.distributed.tensor._ops._tensor_ops:scatter_strategy", f"{PROPAGATOR}.__init__"),
+    landmarks=(
+        "torch.distributed.tensor._ops._math_ops:group_norm_backward_strategy",
+        "torch.distributed.tensor._ops._tensor_ops:scatter_strategy",
+        f"{PROPAGATOR}.__init__",
+    ),
     requires=("gathered-view-writes", "in-place-redistribution", "strided-result-order"),
 )

@@ -1,10 +1,13 @@
 """Strategies for one mesh dimension. Replicating everything is always on offer, so none of them lists it."""
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from torch._prims_common import canonicalize_dim
-from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
+import torch
+from torch._prims_common import canonicalize_dim, suggest_memory_format
+from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Partial, Replicate, Shard
 
 from dtensor_fixes.geometry import is_known
@@ -13,6 +16,8 @@ from dtensor_fixes.sharding.shard_sizes import has_empty_shard, local_shape, sha
 from dtensor_fixes.sharding.strategies import Arguments, Option, broadcast_shards, tensors_among
 
 _MAX_MODE = 2
+# The position of the input among each op's arguments.
+_GROUP_NORM_INPUTS = {torch.ops.aten.native_group_norm.default: 0, torch.ops.aten.native_group_norm_backward.default: 1}
 
 
 def pointwise(arguments: Arguments) -> Iterator[Option]:
@@ -81,9 +86,16 @@ def by_sample(arguments: Arguments) -> Iterator[Option]:
 def has_no_channel(plan: Plan, mesh_dim: int) -> bool:
     """These kernels take an empty batch at most, and torch's own strategies shard the channels too."""
     dim = sharded_dim(plan.used[0], mesh_dim)
-    spatial_dims = int(re.findall(r"(\d)d", plan.schema.op._opname)[0])
-    is_batch = dim == 0 and plan.used[0].ndim == spatial_dims + 2
-    return dim is not None and not is_batch and has_empty_shard(plan.used[0], dim)
+    return dim not in (None, 0) and has_empty_shard(plan.used[0], dim)
+
+
+def has_no_plane(plan: Plan, mesh_dim: int) -> bool:
+    """Likewise, for ops that also take one sample, which starts with the channels."""
+    image, spatial_dims = plan.used[0], int(re.findall(r"(\d)d", plan.schema.op._opname)[0])
+    if image.ndim == spatial_dims + 2:
+        return has_no_channel(plan, mesh_dim)
+    dim = sharded_dim(image, mesh_dim)
+    return dim is not None and has_empty_shard(image, dim)
 
 
 def attention(arguments: Arguments) -> Iterator[Option]:
@@ -103,8 +115,26 @@ def group_norm(arguments: Arguments) -> Iterator[Option]:
 
 
 def with_local_batch_size(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
+    """For a replicated batch too, so that every call comes by `closing_gaps`."""
     batch = local_schema(schema, sharding).args_schema[0]
-    return sharding if batch.is_replicated() else with_local_arguments(schema, sharding, N=local_shape(batch)[0])
+    return with_local_arguments(schema, sharding, N=local_shape(batch)[0])
+
+
+def closing_gaps(redistribute_args: Callable[..., None]) -> Callable[..., None]:
+    """The kernels of group_norm ignore strides, and count on their caller's `contiguous()`.
+
+    On a DTensor that goes by the global strides, and so misses the gaps that an uneven gather leaves in a local tensor.
+    """
+
+    @functools.wraps(redistribute_args)
+    def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
+        redistribute_args(op_info, suggested_input_schema, *args)
+        if (position := _GROUP_NORM_INPUTS.get(suggested_input_schema.op)) is not None:
+            batches, rest = op_info.local_args[: position + 1], op_info.local_args[position + 1 :]
+            layout = suggest_memory_format(batches[position])
+            op_info.local_args = (*(each.contiguous(memory_format=layout) for each in batches), *rest)
+
+    return redistribute_local_args
 
 
 def embedding_bag(arguments: Arguments) -> Iterator[Option]:
