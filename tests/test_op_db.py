@@ -1,5 +1,7 @@
 """A seeded slice of torch's operator samples. `nox -s op_db` runs all of them, stock against patched."""
 
+from typing import NamedTuple
+
 import pytest
 
 from dtensor_fixes.patching.record import Releases
@@ -9,18 +11,43 @@ from tests.releases import TORCH
 
 SLICE = """
     addmv argmax bincount cumsum diagonal expand flatten gather index_add index_put kthvalue logdet masked_select
-    matmul mv nonzero prod roll scatter_add select slice_scatter sort squeeze topk trace unbind unfold var_mean
-    combinations nn.functional.binary_cross_entropy nn.functional.conv1d nn.functional.conv_transpose2d
+    matmul mv prod roll scatter_add select slice_scatter sort squeeze topk trace unfold var_mean
+    nn.functional.binary_cross_entropy nn.functional.conv1d nn.functional.conv_transpose2d
     nn.functional.embedding nn.functional.group_norm nn.functional.layer_norm nn.functional.max_pool2d
     nn.functional.mse_loss nn.functional.prelu
 """
 MESHES = [(2,), (3,), (2, 2)]
 COMPILED = ["argmax", "nn.functional.mse_loss"]
-# The cases of an op that raise, each with a part of its message, and why.
-EXPECTED_ERRORS = {
-    "combinations": (Releases("2.9"), "got mixed", "it makes a plain mask in its forward pass"),
-    "unbind": (Releases("2.9", "2.9"), "sharding strategy", "it has no strategy, and its results are views"),
-}
+# Enough for every refusal below to come up.
+CASES_PER_REFUSAL = 8
+
+
+class Refusal(NamedTuple):
+    """Entries of op_db of which some samples raise. docs/limits.md lists them too."""
+
+    ops: str
+    message: str
+    reason: str
+    releases: Releases = Releases("2.9")
+
+
+REFUSALS = [
+    Refusal(
+        "combinations istft quantile unravel_index masked.mean masked.std masked.var",
+        "got mixed",
+        "torch makes a plain tensor in the forward pass",
+    ),
+    Refusal("nn.functional.scaled_dot_product_attention", "got mixed", "the math backend makes a plain causal mask"),
+    Refusal("nn.functional.embedding_bag", "got mixed", "2-D ids get plain offsets"),
+    Refusal("__getitem__", "got mixed", "a Python list becomes a plain index"),
+    Refusal("stft", "as_strided", "as_strided speaks of storage"),
+    Refusal("tensor_split", "not allocated", "it reads its indices from the DTensor's own storage, which is empty"),
+    Refusal("short", "Invalid scalar type", "gloo has no collectives for int16"),
+    Refusal("unbind nonzero", "unbind.* sharding strategy", "unbind has no strategy", Releases("2.9", "2.9")),
+    Refusal("t", "IndexError", "its strategy takes a vector for a matrix", Releases("2.9", "2.9")),
+    Refusal("equal", "IndexError", "its strategy shards a scalar like the other operand", Releases("2.9", "2.10")),
+    Refusal("block_diag _chunk_cat", "found no DeviceMesh", "their lists are not unwrapped", Releases("2.9", "2.10")),
+]
 
 
 @pytest.fixture(scope="module")
@@ -29,22 +56,28 @@ def workers():
         yield started
 
 
-def expected(op):
-    releases, message, reason = EXPECTED_ERRORS.get(op, (None, "", ""))
-    is_expected = releases is not None and releases.include("{}.{}".format(*TORCH))
-    raises = pytest.RaisesExc(AssertionError, match=message)
-    return pytest.param(op, marks=pytest.mark.xfail(is_expected, reason=reason, raises=raises, strict=True))
+def expected_to_raise(op, refusal):
+    """On other releases the same cases must be right."""
+    is_expected = refusal.releases.include("{}.{}".format(*TORCH))
+    raises = pytest.RaisesExc(AssertionError, match=f"ends as error: (?!on some ranks).*{refusal.message}")
+    return pytest.param(op, marks=pytest.mark.xfail(is_expected, reason=refusal.reason, raises=raises, strict=True))
 
 
 def check(workers, case):
     verdict, detail = workers.run_task(case.judge, "gloo", case.mesh, False, SLOW_CPU_LIMIT_S)
-    assert verdict == "right", f"{case}: {detail}"
+    assert verdict == "right", f"{case} ends as {verdict}: {detail}"
 
 
-@pytest.mark.parametrize("op", map(expected, SLICE.split()))
+@pytest.mark.parametrize("op", SLICE.split())
 def test_eager(workers, op):
     mesh = MESHES[SLICE.split().index(op) % len(MESHES)]
     check(workers, Case(op, 0, mesh))
+
+
+@pytest.mark.parametrize("op", [expected_to_raise(op, each) for each in REFUSALS for op in each.ops.split()])
+def test_refusals(workers, op):
+    for number in range(CASES_PER_REFUSAL):
+        check(workers, Case(op, number, (2,)))
 
 
 @pytest.mark.parametrize("op", COMPILED)

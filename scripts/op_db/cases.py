@@ -18,6 +18,8 @@ _INCOMPARABLE = (
     *("bernoulli", "cauchy", "dropout", "exponential", "fractional", "geometric", "lowrank", "multinomial", "normal"),
     *("rand", "rrelu", "uniform", "empty", "as_strided", "resize", "sparse", "jiterator", "item"),
 )
+# An op is sampled in the first of these that it takes.
+_DTYPES = (torch.float64, torch.float32, torch.int64, torch.complex128)
 OPS = {
     op.full_name: op for op in op_db if not any(word in op.full_name.replace("getitem", "") for word in _INCOMPARABLE)
 }
@@ -32,7 +34,7 @@ class Case(NamedTuple):
 
     def judge(self, ranks: RealRank) -> Outcome:
         rng, op = random.Random(str(self._replace(compiled=False))), OPS[self.op]
-        dtypes = [each for each in (torch.float64, torch.float32, torch.int64) if each in op.supported_dtypes("cpu")]
+        dtypes = [each for each in _DTYPES if each in op.supported_dtypes("cpu")]
         torch.manual_seed(self.seed)
         differentiable = op.supports_autograd and dtypes[:1] != [torch.int64]
         drawn = op.sample_inputs("cpu", dtypes[0], requires_grad=differentiable) if dtypes else ()
