@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.sharding.kinds import Reroute, Rule
 
 _ADDITIONS = aten("add add_ sub sub_ _foreach_add _foreach_add_ _foreach_sub _foreach_sub_")
 _EXTREMA = aten("maximum minimum _foreach_maximum _foreach_maximum_ _foreach_minimum _foreach_minimum_")
@@ -21,6 +21,7 @@ FIX = Fix(
         Rule("adds_to_every_term", _ADDITIONS, concerns="Partial"),
         Rule("copies_into_every_term", aten("copy copy_ _foreach_copy_"), concerns="Partial"),
         Rule("divides_by_term", aten("div div_ _foreach_div _foreach_div_"), concerns="Partial"),
+        *Reroute.everywhere("divide_number_by_total", aten("div.Tensor")),
         Rule("compares_terms", _EXTREMA, concerns="Partial"),
         Rule("thresholds_out_of_order", aten("threshold threshold_"), concerns="Partial"),
         Rule("fills_every_term", aten("new_ones new_full"), concerns="Partial"),

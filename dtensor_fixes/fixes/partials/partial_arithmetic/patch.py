@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
@@ -9,7 +10,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Partial
 
 from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
-from dtensor_fixes.sharding.plans import Plan
+from dtensor_fixes.sharding.plans import Plan, reduced
 
 
 def split_into_copies(partition: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -48,6 +49,14 @@ def fills_every_term(plan: Plan, mesh_dim: int) -> bool:
 
 def divides_by_term(plan: Plan, mesh_dim: int) -> bool:
     return _result_reduction(plan, mesh_dim) is not None and any(_reductions(plan.used, mesh_dim)[1:])
+
+
+def divide_number_by_total(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """No rule can do this, since a plan's key need not say on which side of the division the number is."""
+    dividend, divisor = args
+    if isinstance(dividend, torch.Tensor) or not any(placement.is_partial() for placement in divisor.placements):
+        return NotImplemented
+    return op(dividend, divisor.redistribute(placements=reduced(divisor._spec).placements))
 
 
 def compares_terms(plan: Plan, mesh_dim: int) -> bool:

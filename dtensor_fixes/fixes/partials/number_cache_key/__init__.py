@@ -1,0 +1,23 @@
+from dtensor_fixes.patching.record import Decorate, Fix, aten, attributes
+from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, Rule
+
+_OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "flat_args_schema")
+
+FIX = Fix(
+    id="number-cache-key",
+    symptom="x.sum() + 1 counts the 1 once for each rank after an x.sum() + scalar_tensor, or that raises after it",
+    errors=("object has no attribute 'mesh'",),
+    cause=(
+        "The C++ cache of plans keys a Python number like a replicated float64 or int64 tensor with no dimensions, so "
+        "both calls get the plan of the first. That of the tensor splits it into terms, which nothing does to a "
+        "number, and that of the number has no placements for the tensor."
+    ),
+    change="Both get a plan that suits either: the sum is reduced first, and the scalar stays as it is.",
+    affected=NATIVE_DISPATCH,
+    patches=(
+        Rule("splits_scalar", aten("add.Tensor add_.Tensor sub.Tensor sub_.Tensor copy_.default"), concerns="Partial"),
+        Decorate(f"{DISPATCHER}.redistribute_local_args", "keeping_scalars_in_place", reads=_OP_INFO),
+    ),
+    landmarks=(f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path",),
+    requires=("in-place-redistribution", "partial-arithmetic"),
+)
