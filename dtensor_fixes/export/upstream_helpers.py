@@ -36,7 +36,8 @@ def register_extension(
 ) -> Callable[[_Code], _Code]:
     """Adds a function to a stage of propagation or dispatch, for `ops` or else for all but `except_ops`.
 
-    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs.
+    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs. A
+    planner has no plan yet, and names a kind of op there: "in-place" or "view".
     """
 
     def register(code: _Code) -> _Code:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -20,9 +20,11 @@ class Extension(NamedTuple):
     concerns: str | None = None
 
 
-def extensions_by_op(
-    options: Sequence[dict[str, Any]], *stages: str
-) -> Callable[[torch._ops.OpOverload], list[list[Extension]]]:
+# The fields of each extension, as the patcher hands them to a hook.
+Extensions: TypeAlias = Sequence[dict[str, Any]]
+
+
+def extensions_by_op(options: Extensions, *stages: str) -> Callable[[torch._ops.OpOverload], list[list[Extension]]]:
     """A function that gives an op's extensions for each of `stages`."""
     extensions = [Extension(**each) for each in options]
 

@@ -9,14 +9,14 @@ Plans are cached, so none of this runs when an op repeats. It sees only what all
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Replicate
 
 from dtensor_fixes.sharding.effects import noting_plans
-from dtensor_fixes.sharding.extensions import Extension, extensions_by_op
+from dtensor_fixes.sharding.extensions import Extension, Extensions, extensions_by_op
 from dtensor_fixes.sharding.plans import (
     Plan,
     is_view,
@@ -35,7 +35,7 @@ Remedy = list[tuple[int, int]]
 plan_logger = logging.getLogger(__name__)
 
 
-def planning_with(propagate: Propagate, options: Sequence[dict[str, Any]]) -> Propagate:
+def planning_with(propagate: Propagate, options: Extensions) -> Propagate:
     extensions_of = extensions_by_op(options, "Normalize", "Amend", "Rule")
     planners_of = extensions_by_op(options, "Planner")
 

@@ -129,7 +129,7 @@ def plans_of(schema: OpSchema, sharding: OutputSharding) -> Iterator[Plan]:
 
 
 def _on_every_mesh_dim(used: DTensorSpec, given: DTensorSpec) -> DTensorSpec:
-    """Up to 2.11 some strategies list one placement whatever the mesh. The other mesh dimensions stay as they are."""
+    """Some strategies list one placement whatever the mesh. The other mesh dimensions stay as they are."""
     if len(used.placements) >= len(given.placements):
         return used
     return with_placements(given, (*used.placements, *given.placements[len(used.placements) :]))

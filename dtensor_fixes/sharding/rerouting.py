@@ -1,17 +1,17 @@
 """Lets fixes answer for an op with DTensors in hand, where no plan for local tensors can express it."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.distributed.tensor._api import DTensor
 
 from dtensor_fixes.patching.ops import resolve_ops
-from dtensor_fixes.sharding.extensions import extensions_by_op
+from dtensor_fixes.sharding.extensions import Extensions, extensions_by_op
 
 
-def rerouting_with(dispatch: Callable[..., object], options: Sequence[dict[str, Any]]) -> Callable[..., object]:
+def rerouting_with(dispatch: Callable[..., object], options: Extensions) -> Callable[..., object]:
     """The C++ dispatcher calls its slow path on a cache miss, and returns what is not a sharding without caching it."""
     extensions_of = extensions_by_op(options, "Reroute", "Fallback")
 
