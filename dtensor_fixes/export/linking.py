@@ -69,7 +69,8 @@ def _import_of(symbol: Symbol, module: UpstreamModule, places: Mapping[Definitio
     if symbol.name and not module.has(symbol) and not module.can_import(symbol.module):
         # A package that passes the name on may still be importing, when the module that defines it has finished.
         origin = symbol._replace(module=getattr(symbol.load(), "__module__", symbol.module))
-        if origin.package == symbol.package and origin.load() is symbol.load():
+        is_outer = symbol.module.startswith(origin.module + ".")  # torch rewrites `__module__` to the public name
+        if origin.package == symbol.package and not is_outer and origin.load() is symbol.load():
             symbol = origin
     if symbol.binds in module.namespace and module.namespace[symbol.binds] is not symbol.load():
         return symbol._replace(alias=f"_{symbol.binds}")

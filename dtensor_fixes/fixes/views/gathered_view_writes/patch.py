@@ -1,4 +1,5 @@
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -69,14 +70,23 @@ def noticing_unseen_writes(original: Callable[[Any], None]) -> Callable[[Any], N
 
     @functools.wraps(original)
     def increment_version(tensor: Any) -> None:
-        if GATHERED_COPIES.by_storage:
-            tensor = [tensor] if isinstance(tensor, torch.Tensor) else list(tensor)
-            for each in tensor:
-                if isinstance(each, DTensor):
-                    GATHERED_COPIES.note_unseen_write(each._local_tensor)
+        # Autograd must not be what imports DTensor.
+        if "torch.distributed.tensor" in sys.modules:
+            tensor = _after_noting_writes(tensor)
         original(tensor)
 
     return increment_version
+
+
+def _after_noting_writes(tensors: Any) -> Any:
+    """Gives the tensors back, since they may have come from a generator."""
+    if not GATHERED_COPIES.by_storage:
+        return tensors
+    tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
+    for each in tensors:
+        if isinstance(each, DTensor):
+            GATHERED_COPIES.note_unseen_write(each._local_tensor)
+    return tensors
 
 
 def _has_dtensor(kwargs: dict[str, Any]) -> bool:
