@@ -56,7 +56,7 @@ def is_input_check(node: Node) -> bool:
 
 
 def add_node(graph: Graph, op: str, target: Any, args: Any, kwargs: Any, name: str, type_expr: Any = None) -> Node:
-    """``create_node`` without the search of the arguments for raw SymInts, which doubles its cost on recent torch."""
+    """``create_node`` without the search of the arguments for raw SymInts, which can double its cost."""
     node = graph.create_node(op, target, name=name, type_expr=type_expr)
     node._update_args_kwargs(args, kwargs)
     return node

@@ -12,28 +12,28 @@ __all__ = ["attention", "attention_with_any_heads"]
 
 @override
 def attention(
-    stock: OpKernel, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *args: Any, **options: Any
+    original: OpKernel, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *args: Any, **options: Any
 ) -> torch.Tensor:
     """The fused kernels refuse a length of 0. So a length that may be 0 gets the unfused one, as 0 does in eager."""
     if min(query.ndim, key.ndim, value.ndim) < 2:
-        return stock(query, key, value, *args, **options)
+        return original(query, key, value, *args, **options)
     batch_end = -3 if options.get("enable_gqa") else -2
     for left, right in ((query, key), (query, value), (key, value)):
         defer_broadcast(left.shape[:batch_end], right.shape[:batch_end], "Expected the batch sizes to broadcast")
     defer_equal_sizes(key.shape[-2:-1], value.shape[-2:-1], "Expected key and value to have the same length")
     if is_undecided(query.size(-2) == 0) or is_undecided(key.size(-2) == 0):
         return _unfused_attention(query, key, value, *args, **options)
-    return stock(query, key, value, *args, **options)
+    return original(query, key, value, *args, **options)
 
 
 @override
 def attention_with_any_heads(
-    stock: OpKernel, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *args: Any, **options: Any
+    original: OpKernel, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *args: Any, **options: Any
 ) -> torch.Tensor:
     """The CPU's fused kernel divides by the number of heads, which for three dimensions is the batch size."""
     if query.device.type == "cpu" and query.ndim in (3, 4) and is_undecided(query.size(-3) == 0):
         return _unfused_attention(query, key, value, *args, **options)
-    return stock(query, key, value, *args, **options)
+    return original(query, key, value, *args, **options)
 
 
 def _unfused_attention(

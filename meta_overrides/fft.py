@@ -25,71 +25,71 @@ Dims = Sequence[int] | None
 
 
 @override
-def c2c(stock: OpKernel, self: torch.Tensor, dim: Sequence[int], normalization: int, forward: bool) -> torch.Tensor:
-    return empty_like_sample(self.shape, stock, self, dim, normalization, forward)
+def c2c(original: OpKernel, self: torch.Tensor, dim: Sequence[int], normalization: int, forward: bool) -> torch.Tensor:
+    return empty_like_sample(self.shape, original, self, dim, normalization, forward)
 
 
 @override
-def r2c(stock: OpKernel, self: torch.Tensor, dim: Sequence[int], normalization: int, onesided: bool) -> torch.Tensor:
+def r2c(original: OpKernel, self: torch.Tensor, dim: Sequence[int], normalization: int, onesided: bool) -> torch.Tensor:
     shape = list(self.shape)
     if onesided:
         shape[dim[-1]] = shape[dim[-1]] // 2 + 1
-    return empty_like_sample(shape, stock, self, dim, normalization, onesided)
+    return empty_like_sample(shape, original, self, dim, normalization, onesided)
 
 
 @override
-def c2r(stock: OpKernel, self: torch.Tensor, dim: Sequence[int], normalization: int, length: Size) -> torch.Tensor:
+def c2r(original: OpKernel, self: torch.Tensor, dim: Sequence[int], normalization: int, length: Size) -> torch.Tensor:
     shape = list(self.shape)
     shape[dim[-1]] = length
-    return empty_like_sample(shape, stock, self, dim, normalization, length)
+    return empty_like_sample(shape, original, self, dim, normalization, length)
 
 
 @override
 def transform(
-    stock: OpKernel, self: torch.Tensor, n: Size | None = None, dim: int = -1, norm: str | None = None
+    original: OpKernel, self: torch.Tensor, n: Size | None = None, dim: int = -1, norm: str | None = None
 ) -> torch.Tensor:
     """`fft`, `ifft`, `rfft` and `ihfft`."""
-    return stock(_fitted(self, None if n is None else [n], [dim], is_half=False), n, dim, norm)
+    return original(_fitted(self, None if n is None else [n], [dim], is_half=False), n, dim, norm)
 
 
 @override
 def from_half_spectrum(
-    stock: OpKernel, self: torch.Tensor, n: Size | None = None, dim: int = -1, norm: str | None = None
+    original: OpKernel, self: torch.Tensor, n: Size | None = None, dim: int = -1, norm: str | None = None
 ) -> torch.Tensor:
     """`irfft` and `hfft`."""
-    return stock(_fitted(self, None if n is None else [n], [dim], is_half=True), n, dim, norm)
+    return original(_fitted(self, None if n is None else [n], [dim], is_half=True), n, dim, norm)
 
 
 @override
 def transform_nd(
-    stock: OpKernel, self: torch.Tensor, s: Sizes = None, dim: Dims = None, norm: str | None = None
+    original: OpKernel, self: torch.Tensor, s: Sizes = None, dim: Dims = None, norm: str | None = None
 ) -> torch.Tensor:
     """`fftn`, `ifftn`, `rfftn` and `ihfftn`."""
-    return stock(_fitted(self, s, dim, is_half=False), s, dim, norm)
+    return original(_fitted(self, s, dim, is_half=False), s, dim, norm)
 
 
 @override
 def from_half_spectrum_nd(
-    stock: OpKernel, self: torch.Tensor, s: Sizes = None, dim: Dims = None, norm: str | None = None
+    original: OpKernel, self: torch.Tensor, s: Sizes = None, dim: Dims = None, norm: str | None = None
 ) -> torch.Tensor:
     """`irfftn` and `hfftn`."""
-    return stock(_fitted(self, s, dim, is_half=True), s, dim, norm)
+    return original(_fitted(self, s, dim, is_half=True), s, dim, norm)
 
 
 @override
 def transform_2d(
-    stock: OpKernel, self: torch.Tensor, s: Sizes = None, dim: Dims = (-2, -1), norm: str | None = None
+    original: OpKernel, self: torch.Tensor, s: Sizes = None, dim: Dims = (-2, -1), norm: str | None = None
 ) -> torch.Tensor:
     """`fft2`, `ifft2`, `rfft2` and `ihfft2`."""
-    return stock(_fitted(self, s, dim, is_half=False), s, dim, norm)
+    return original(_fitted(self, s, dim, is_half=False), s, dim, norm)
 
 
 @override
 def from_half_spectrum_2d(
-    stock: OpKernel, self: torch.Tensor, s: Sizes = None, dim: Dims = (-2, -1), norm: str | None = None
+    original: OpKernel, self: torch.Tensor, s: Sizes = None, dim: Dims = (-2, -1), norm: str | None = None
 ) -> torch.Tensor:
     """`irfft2` and `hfft2`."""
-    return stock(_fitted(self, s, dim, is_half=True), s, dim, norm)
+    return original(_fitted(self, s, dim, is_half=True), s, dim, norm)
 
 
 def _fitted(signal: torch.Tensor, points: Sizes, dims: Dims, is_half: bool) -> torch.Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch._prims_common import canonicalize_dim, is_integer_dtype
+from torch._prims_common import DimsType, canonicalize_dim, is_integer_dtype
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_or
 
@@ -32,9 +32,10 @@ __all__ = [
 
 
 @override
-def roll(stock: OpKernel, self: torch.Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> torch.Tensor:
+def roll(original: OpKernel, self: torch.Tensor, shifts: DimsType, dims: DimsType = ()) -> torch.Tensor:
     if not may_be_empty(self):
-        return stock(self, shifts, dims)
+        return original(self, shifts, dims)
+    shifts, dims = (each if isinstance(each, Sequence) else (each,) for each in (shifts, dims))
     torch._check(len(shifts) > 0, lambda: "`shifts` required")
     if not dims and len(shifts) == 1:
         return _roll_along(self.flatten(), shifts[0], 0).view(self.shape)
@@ -52,31 +53,33 @@ def _roll_along(tensor: torch.Tensor, shift: Size, dim: int) -> torch.Tensor:
 
 
 @override
-def cummax_or_cummin(stock: OpKernel, self: torch.Tensor, dim: int) -> tuple[torch.Tensor, torch.Tensor]:
+def cummax_or_cummin(original: OpKernel, self: torch.Tensor, dim: int) -> tuple[torch.Tensor, torch.Tensor]:
     canonicalize_dim(self.ndim, dim)
     return self.new_empty(self.shape), self.new_empty(self.shape, dtype=torch.int64)
 
 
 @override
 def cummaxmin_backward(
-    stock: OpKernel, grad: torch.Tensor, input: torch.Tensor, indices: torch.Tensor, dim: int
+    original: OpKernel, grad: torch.Tensor, input: torch.Tensor, indices: torch.Tensor, dim: int
 ) -> torch.Tensor:
     if not may_be_empty(input):
-        return stock(grad, input, indices, dim)
+        return original(grad, input, indices, dim)
     return grad.new_zeros(input.shape).scatter_add(dim, indices, grad)
 
 
 @override
-def take(stock: OpKernel, self: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+def take(original: OpKernel, self: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     can_take = sym_or(self.numel() != 0, index.numel() == 0)
     torch._check_index(can_take, lambda: "take(): tried to take from an empty tensor")
-    return empty_like_sample(index.shape, stock, self.new_empty(1), index)
+    return empty_like_sample(index.shape, original, self.new_empty(1), index)
 
 
 @override
-def take_along_dim(stock: OpKernel, self: torch.Tensor, indices: torch.Tensor, dim: int | None = None) -> torch.Tensor:
+def take_along_dim(
+    original: OpKernel, self: torch.Tensor, indices: torch.Tensor, dim: int | None = None
+) -> torch.Tensor:
     if indices.dtype != torch.int64 or (dim is not None and self.ndim != indices.ndim):
-        return stock(self, indices, dim)  # refused before any size is read
+        return original(self, indices, dim)  # refused before any size is read
     if dim is None:
         self, indices, dim = self.flatten(), indices.flatten(), 0
     dim = canonicalize_dim(self.ndim, dim)
@@ -92,25 +95,25 @@ def _with_size(shape: Sequence[Size], dim: int, size: Size) -> tuple[Size, ...]:
 
 
 @override
-def searchsorted(stock: OpKernel, sorted_sequence: torch.Tensor, self: Any, **options: Any) -> torch.Tensor:
+def searchsorted(original: OpKernel, sorted_sequence: torch.Tensor, self: Any, **options: Any) -> torch.Tensor:
     if isinstance(self, torch.Tensor):
         message = "torch.searchsorted(): the first N-1 dimensions of boundaries and input value must match"
         defer_equal_sizes(sorted_sequence.shape[:-1], self.shape[:-1], message)
     if (sorter := options.get("sorter")) is not None:
         message = "torch.searchsorted(): boundary and sorter must have the same size"
         defer_equal_sizes(sorted_sequence.shape, sorter.shape, message)
-    return stock(sorted_sequence, self, **options)
+    return original(sorted_sequence, self, **options)
 
 
 @override
 def repeat_interleave(
-    stock: OpKernel, self: torch.Tensor, repeats: torch.Tensor, dim: int | None = None, **options: Any
+    original: OpKernel, self: torch.Tensor, repeats: torch.Tensor, dim: int | None = None, **options: Any
 ) -> torch.Tensor:
     if repeats.ndim != 1 or statically_known_true(repeats.size(0) == 1):
-        return stock(self, repeats, dim, **options)
+        return original(self, repeats, dim, **options)
     length = self.numel() if dim is None else self.size(dim)
     defer_equal_sizes(repeats.shape, [length], "repeats must have the same size as input along dim")
-    return stock(self, repeats, dim, **options)
+    return original(self, repeats, dim, **options)
 
 
 def indexing_calls(call_function: CallFunction) -> CallFunction:

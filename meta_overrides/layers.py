@@ -79,7 +79,7 @@ def _embedding_bag_rule(input: Any, *args: Any, per_sample_weights: Any = None, 
 
 @override
 def batch_norm(
-    stock: OpKernel,
+    original: OpKernel,
     input: torch.Tensor,
     weight: torch.Tensor | None,
     bias: torch.Tensor | None,
@@ -91,7 +91,7 @@ def batch_norm(
     cudnn_enabled: bool,
 ) -> torch.Tensor:
     if not may_be_empty(input):
-        return stock(input, weight, bias, running_mean, running_var, training, momentum, eps, cudnn_enabled)
+        return original(input, weight, bias, running_mean, running_var, training, momentum, eps, cudnn_enabled)
     _check_channels(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
     if not training:
         mean, variance = _running_statistics(input, running_mean, running_var)
@@ -107,7 +107,7 @@ def batch_norm(
 
 @override
 def instance_norm(
-    stock: OpKernel,
+    original: OpKernel,
     input: torch.Tensor,
     weight: torch.Tensor | None,
     bias: torch.Tensor | None,
@@ -119,7 +119,7 @@ def instance_norm(
     cudnn_enabled: bool,
 ) -> torch.Tensor:
     if input.ndim < 3 or not may_be_empty(input):
-        return stock(input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps, cudnn_enabled)
+        return original(input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps, cudnn_enabled)
     _check_channels(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
     input = input.contiguous()
     if not use_input_stats:
@@ -179,25 +179,25 @@ def _per_channel(values: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
 
 
 @override
-def feature_dropout(stock: OpKernel, input: torch.Tensor, p: float, train: bool) -> torch.Tensor:
+def feature_dropout(original: OpKernel, input: torch.Tensor, p: float, train: bool) -> torch.Tensor:
     if not _drops_from_maybe_empty(input, p, train):
-        return stock(input, p, train)
+        return original(input, p, train)
     if p == 1:
         return input * input.new_zeros(())
     return input * (_feature_noise(input).bernoulli_(1 - p) / (1 - p))
 
 
 @override
-def alpha_dropout(stock: OpKernel, input: torch.Tensor, p: float, train: bool) -> torch.Tensor:
+def alpha_dropout(original: OpKernel, input: torch.Tensor, p: float, train: bool) -> torch.Tensor:
     if not _drops_from_maybe_empty(input, p, train):
-        return stock(input, p, train)
+        return original(input, p, train)
     return _saturate(input, torch.empty_like(input), p)
 
 
 @override
-def feature_alpha_dropout(stock: OpKernel, input: torch.Tensor, p: float, train: bool) -> torch.Tensor:
+def feature_alpha_dropout(original: OpKernel, input: torch.Tensor, p: float, train: bool) -> torch.Tensor:
     if not _drops_from_maybe_empty(input, p, train):
-        return stock(input, p, train)
+        return original(input, p, train)
     return _saturate(input, _feature_noise(input), p)
 
 
@@ -220,16 +220,16 @@ def _saturate(input: torch.Tensor, noise: torch.Tensor, p: float) -> torch.Tenso
 
 
 @override
-def upsample(stock: OpKernel, self: torch.Tensor, output_size: Sequence[Size], *args: Any) -> torch.Tensor:
+def upsample(original: OpKernel, self: torch.Tensor, output_size: Sequence[Size], *args: Any) -> torch.Tensor:
     if is_unbacked((self.shape[1:], output_size)):
-        return stock(self, output_size, *args)
-    return empty_like_sample((*self.shape[:2], *output_size), stock, self, output_size, *args)
+        return original(self, output_size, *args)
+    return empty_like_sample((*self.shape[:2], *output_size), original, self, output_size, *args)
 
 
 @override
-def channel_shuffle(stock: OpKernel, self: torch.Tensor, groups: int) -> torch.Tensor:
+def channel_shuffle(original: OpKernel, self: torch.Tensor, groups: int) -> torch.Tensor:
     if self.ndim < 3 or groups < 1 or not may_be_empty(self):
-        return stock(self, groups)
+        return original(self, groups)
     channels = self.size(1)
     torch._check(channels % groups == 0, lambda: "Number of channels must be divisible by groups.")
     sources = torch.arange(channels, device=self.device).view(groups, channels // groups).T.flatten()
@@ -238,14 +238,14 @@ def channel_shuffle(stock: OpKernel, self: torch.Tensor, groups: int) -> torch.T
 
 @override
 def max_unpool(
-    stock: OpKernel, self: torch.Tensor, indices: torch.Tensor, output_size: Sequence[Size], *window: Sequence[int]
+    original: OpKernel, self: torch.Tensor, indices: torch.Tensor, output_size: Sequence[Size], *window: Sequence[int]
 ) -> torch.Tensor:
     """`max_unpool2d`, and `max_unpool3d`, which also takes the stride and the padding of its window."""
     defer_equal_sizes(self.shape, indices.shape, "Expected shape of indices to be same as that of the input tensor")
     if not is_undecided(self.size(0) == 0):
-        return stock(self, indices, output_size, *window)
+        return original(self, indices, output_size, *window)
     # A batch of two has no shortcut, so that torch's own checks of all the other arguments run on it.
-    pair = stock(self.new_empty(2, *self.shape[1:]), indices.new_empty(2, *indices.shape[1:]), output_size, *window)
+    pair = original(self.new_empty(2, *self.shape[1:]), indices.new_empty(2, *indices.shape[1:]), output_size, *window)
     first = self.ndim - len(output_size)
     planes = self.new_zeros(*self.shape[:first], math.prod(output_size))
     result = planes.scatter(-1, indices.flatten(first), self.flatten(first)).view(self.size(0), *pair.shape[1:])

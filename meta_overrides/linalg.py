@@ -18,46 +18,48 @@ __all__ = ["logdet", "lu_solve", "pinv", "solve", "solve_triangular"]
 
 
 @override
-def solve(stock: OpKernel, A: torch.Tensor, B: torch.Tensor, **options: Any) -> Any:
+def solve(original: OpKernel, A: torch.Tensor, B: torch.Tensor, **options: Any) -> Any:
     _defer_square(A)
     # With one dimension less, B is a batch of vectors exactly if it has the batch sizes of A. Against a static size,
     # either reading could be meant, and neither is assumed.
     if B.ndim == A.ndim - 1 and all(is_unbacked(size) == is_unbacked(other) for size, other in zip(A.shape, B.shape)):
         defer_equal_sizes(A.shape[:-1], B.shape, "linalg.solve: Expected B to hold a vector for each matrix of A")
-    return stock(A, B, **options)
+    return original(A, B, **options)
 
 
 @override
-def lu_solve(stock: OpKernel, LU: torch.Tensor, pivots: torch.Tensor, B: torch.Tensor, **options: Any) -> torch.Tensor:
+def lu_solve(
+    original: OpKernel, LU: torch.Tensor, pivots: torch.Tensor, B: torch.Tensor, **options: Any
+) -> torch.Tensor:
     if LU.ndim < 2 or B.ndim < 2:
-        return stock(LU, pivots, B, **options)
+        return original(LU, pivots, B, **options)
     defer_equal_sizes(LU.shape[:-1], pivots.shape, "Expected LU.shape[:-1] and pivots.shape to be the same")
-    return empty_like_sample(_solution_shape(LU, B, options.get("left", True)), stock, LU, pivots, B, **options)
+    return empty_like_sample(_solution_shape(LU, B, options.get("left", True)), original, LU, pivots, B, **options)
 
 
 @override
-def solve_triangular(stock: OpKernel, A: torch.Tensor, B: torch.Tensor, **options: Any) -> torch.Tensor:
+def solve_triangular(original: OpKernel, A: torch.Tensor, B: torch.Tensor, **options: Any) -> torch.Tensor:
     if A.ndim < 2 or B.ndim < 2:
-        return stock(A, B, **options)
-    return empty_like_sample(_solution_shape(A, B, options.get("left", True)), stock, A, B, **options)
+        return original(A, B, **options)
+    return empty_like_sample(_solution_shape(A, B, options.get("left", True)), original, A, B, **options)
 
 
 @override
-def pinv(stock: OpKernel, self: torch.Tensor, **options: Any) -> torch.Tensor:
+def pinv(original: OpKernel, self: torch.Tensor, **options: Any) -> torch.Tensor:
     if self.ndim < 2:
-        return stock(self, **options)
+        return original(self, **options)
     if options.get("hermitian"):
         _defer_square(self)
     for tolerance in (options.get("atol"), options.get("rtol")):
         if tolerance is not None:
             defer_broadcast(tolerance.shape, self.shape[:-2], "Expected the tolerance to broadcast to the batch")
-    return empty_like_sample((*self.shape[:-2], self.size(-1), self.size(-2)), stock, self, **options)
+    return empty_like_sample((*self.shape[:-2], self.size(-1), self.size(-2)), original, self, **options)
 
 
 @override
-def logdet(stock: OpKernel, self: torch.Tensor) -> torch.Tensor:
+def logdet(original: OpKernel, self: torch.Tensor) -> torch.Tensor:
     _defer_square(self)
-    return stock(self)
+    return original(self)
 
 
 def _defer_square(matrices: torch.Tensor) -> None:

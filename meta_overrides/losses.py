@@ -60,7 +60,7 @@ def _are_unbacked_tensors(*values: Any) -> bool:
 
 @override
 def cross_entropy_loss(
-    stock: OpKernel,
+    original: OpKernel,
     self: torch.Tensor,
     target: torch.Tensor,
     weight: torch.Tensor | None = None,
@@ -71,10 +71,10 @@ def cross_entropy_loss(
     _defer_one_weight_per_class(self, weight)
     if self.ndim != target.ndim:
         _defer_one_index_per_position(self, target)
-        return stock(self, target, weight, reduction, ignore_index, label_smoothing)
+        return original(self, target, weight, reduction, ignore_index, label_smoothing)
     defer_equal_sizes(self.shape, target.shape, _TARGET_SIZE_MESSAGE)
     if self.shape != target.shape or not target.is_floating_point() or ignore_index >= 0 or label_smoothing > 1:
-        return stock(self, target, weight, reduction, ignore_index, label_smoothing)  # which refuses these
+        return original(self, target, weight, reduction, ignore_index, label_smoothing)  # which refuses these
     return _cross_entropy_of_probabilities(self, target, weight, reduction, label_smoothing)
 
 
@@ -98,7 +98,7 @@ def _cross_entropy_of_probabilities(
 
 @override
 def nll_loss_nd(
-    stock: OpKernel,
+    original: OpKernel,
     self: torch.Tensor,
     target: torch.Tensor,
     weight: torch.Tensor | None = None,
@@ -108,10 +108,10 @@ def nll_loss_nd(
     _defer_one_index_per_position(self, target)
     _defer_one_weight_per_class(self, weight)
     if self.ndim in (1, 2, 4) or target.ndim != self.ndim - 1 or not may_be_empty(self):
-        return stock(self, target, weight, reduction, ignore_index)
+        return original(self, target, weight, reduction, ignore_index)
     # Other ranks are viewed as images, with a size of -1 that an empty tensor would leave ambiguous.
     torch._check(target.shape[1:] == self.shape[2:], lambda: f"Expected target size {self.shape[2:]} per sample")
-    losses = stock(self.flatten(2).unsqueeze(2), target.flatten(1).unsqueeze(1), weight, reduction, ignore_index)
+    losses = original(self.flatten(2).unsqueeze(2), target.flatten(1).unsqueeze(1), weight, reduction, ignore_index)
     return losses if reduction in (_MEAN, _SUM) else losses.view(target.shape)
 
 

@@ -29,11 +29,11 @@ _LARGE = 25
 
 @override
 def addmv(
-    stock: OpKernel, self: torch.Tensor, mat: torch.Tensor, vec: torch.Tensor, *, beta: Any = 1, alpha: Any = 1
+    original: OpKernel, self: torch.Tensor, mat: torch.Tensor, vec: torch.Tensor, *, beta: Any = 1, alpha: Any = 1
 ) -> torch.Tensor:
     is_valid = mat.ndim == 2 and self.dtype == mat.dtype == vec.dtype
     if not is_valid or beta == 0 or not is_undecided(mat.size(0) == 0):
-        return stock(self, mat, vec, beta=beta, alpha=alpha)
+        return original(self, mat, vec, beta=beta, alpha=alpha)
     if not self.is_floating_point() and not self.is_complex():
         beta, alpha = int(beta), int(alpha)
     product = torch.mv(to_opmath(mat), to_opmath(vec))
@@ -42,28 +42,28 @@ def addmv(
 
 @override
 def baddbmm(
-    stock: OpKernel, self: torch.Tensor, batch1: torch.Tensor, batch2: torch.Tensor, **scales: Any
+    original: OpKernel, self: torch.Tensor, batch1: torch.Tensor, batch2: torch.Tensor, **scales: Any
 ) -> torch.Tensor:
     if batch1.ndim == batch2.ndim == 3:
         message = "Expected batch2 to have the batch size of batch1, and a row for each of its columns"
         defer_equal_sizes((batch1.size(0), batch1.size(2)), batch2.shape[:2], message)
         shape = (*batch1.shape[:2], batch2.size(2))
         defer_broadcast(self.shape, shape, "Expected the input to broadcast to the product")
-    return stock(self, batch1, batch2, **scales)
+    return original(self, batch1, batch2, **scales)
 
 
 @override
-def matmul(stock: OpKernel, self: torch.Tensor, other: torch.Tensor, **options: Any) -> torch.Tensor:
+def matmul(original: OpKernel, self: torch.Tensor, other: torch.Tensor, **options: Any) -> torch.Tensor:
     defer_broadcast(self.shape[:-2], other.shape[:-2], "Expected the batch sizes of the matrices to broadcast")
-    return stock(self, other, **options)
+    return original(self, other, **options)
 
 
 @override
 def tensordot(
-    stock: OpKernel, self: torch.Tensor, other: torch.Tensor, dims_self: Sequence[int], dims_other: Sequence[int]
+    original: OpKernel, self: torch.Tensor, other: torch.Tensor, dims_self: Sequence[int], dims_other: Sequence[int]
 ) -> torch.Tensor:
     if len(dims_self) != len(dims_other) or self.dtype != other.dtype:
-        return stock(self, other, dims_self, dims_other)  # refused before any size is read
+        return original(self, other, dims_self, dims_other)  # refused before any size is read
     left_dims, right_dims = canonicalize_dims(self.ndim, dims_self), canonicalize_dims(other.ndim, dims_other)
     for left, right in zip(left_dims, right_dims):
         # A contracted size of 1 broadcasts, which comes to summing the other operand.
@@ -89,17 +89,21 @@ def _as_matrix(tensor: torch.Tensor, row_dims: Sequence[int], column_dims: Seque
 
 
 @override
-def inner(stock: OpKernel, self: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+def inner(original: OpKernel, self: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     defer_equal_sizes(self.shape[-1:], other.shape[-1:], "inner() the last dimension must match on both input tensors")
-    return stock(self, other)
+    return original(self, other)
 
 
 @override
 def bilinear(
-    stock: OpKernel, input1: torch.Tensor, input2: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+    original: OpKernel,
+    input1: torch.Tensor,
+    input2: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
 ) -> torch.Tensor:
     if input1.ndim != input2.ndim or weight.ndim != 3:
-        return stock(input1, input2, weight, bias)
+        return original(input1, input2, weight, bias)
     expected = (*input1.shape[:-1], *weight.shape[1:], weight.size(0))
     actual = (*input2.shape[:-1], input1.size(-1), input2.size(-1), weight.size(0) if bias is None else bias.size(0))
     for size, other in zip(expected, actual):
@@ -110,10 +114,10 @@ def bilinear(
 
 @override
 def cdist(
-    stock: OpKernel, x1: torch.Tensor, x2: torch.Tensor, p: float = 2.0, compute_mode: int | None = None
+    original: OpKernel, x1: torch.Tensor, x2: torch.Tensor, p: float = 2.0, compute_mode: int | None = None
 ) -> torch.Tensor:
     if x1.ndim < 2 or x2.ndim < 2:
-        return stock(x1, x2, p, compute_mode)
+        return original(x1, x2, p, compute_mode)
     defer_equal_sizes(x1.shape[-1:], x2.shape[-1:], "X1 and X2 must have the same number of columns")
     defer_broadcast(x1.shape[:-2], x2.shape[:-2], "Expected the batch sizes of X1 and X2 to broadcast")
     # Without elements, the backward of the op below would give a gradient that lacks the broadcast batch.
@@ -130,9 +134,9 @@ def cdist(
 
 @override
 def cdist_backward(
-    stock: OpKernel, grad: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, p: float, distances: torch.Tensor
+    original: OpKernel, grad: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, p: float, distances: torch.Tensor
 ) -> torch.Tensor:
     if not may_be_empty(x1) and not may_be_empty(x2):
-        return stock(grad, x1, x2, p, distances)
+        return original(grad, x1, x2, p, distances)
     shape = (*torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), *x1.shape[-2:])
-    return empty_like_sample(shape, stock, grad, x1, x2, p, distances)
+    return empty_like_sample(shape, original, grad, x1, x2, p, distances)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._prims_common import canonicalize_dims
+from torch._prims_common import DimsType, canonicalize_dims
 
 from meta_overrides.dynamo import CallFunction, StandIn, with_call_rules
 from meta_overrides.unbacked import (
@@ -27,12 +27,12 @@ _MASKED_OPS = (
 
 
 @override
-def logsumexp(stock: OpKernel, self: torch.Tensor, dim: Sequence[int], keepdim: bool = False) -> torch.Tensor:
+def logsumexp(original: OpKernel, self: torch.Tensor, dim: DimsType, keepdim: bool = False) -> torch.Tensor:
     if not may_be_empty(self):
-        return stock(self, dim, keepdim)
+        return original(self, dim, keepdim)
     dtype = self.dtype if self.is_floating_point() or self.is_complex() else torch.get_default_dtype()
     values = to_opmath(self.to(dtype))
-    dims = canonicalize_dims(self.ndim, dim) or tuple(range(self.ndim))
+    dims = canonicalize_dims(self.ndim, [dim] if isinstance(dim, int) else dim) or tuple(range(self.ndim))
     largest = _largest(values.real, dims)
     shift = largest.masked_fill(largest.isinf(), 0)
     result = (values - shift).exp().sum(dims, keepdim=True).log() + shift
@@ -40,17 +40,17 @@ def logsumexp(stock: OpKernel, self: torch.Tensor, dim: Sequence[int], keepdim: 
 
 
 @override
-def softmax(stock: OpKernel, self: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor:
+def softmax(original: OpKernel, self: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor:
     if not may_be_empty(self):
-        return stock(self, dim, half_to_float)
+        return original(self, dim, half_to_float)
     weights = _shifted_to_zero(self, dim).exp()
     return (weights / weights.sum(dim, keepdim=True)).to(torch.float32 if half_to_float else self.dtype)
 
 
 @override
-def log_softmax(stock: OpKernel, self: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor:
+def log_softmax(original: OpKernel, self: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor:
     if not may_be_empty(self):
-        return stock(self, dim, half_to_float)
+        return original(self, dim, half_to_float)
     shifted = _shifted_to_zero(self, dim)
     return (shifted - shifted.exp().sum(dim, keepdim=True).log()).to(torch.float32 if half_to_float else self.dtype)
 

@@ -16,12 +16,12 @@ from meta_overrides.unbacked import OpKernel, Size
 _SAMPLE_SIZE = 16
 
 
-def empty_like_sample(shape: Sequence[Size], stock: OpKernel, *args: Any, **kwargs: Any) -> torch.Tensor:
-    """A tensor of `shape` with the dtype and the order of strides that the meta kernel `stock` gives these arguments.
+def empty_like_sample(shape: Sequence[Size], original: OpKernel, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """A tensor of `shape` with the dtype and order of strides that the meta kernel `original` gives these arguments.
 
-    Sizes that `stock` compares must already be known to be equal, or their samples may differ.
+    Sizes that `original` compares must already be known to be equal, or their samples may differ.
     """
-    sample = stock(*tree_map(_sample_of, args), **tree_map(_sample_of, kwargs))
+    sample = original(*tree_map(_sample_of, args), **tree_map(_sample_of, kwargs))
     strides: list[Size] = [0] * len(shape)
     step: Size = 1
     for dim in sorted(range(len(shape)), key=lambda dim: (sample.stride(dim), -dim)):

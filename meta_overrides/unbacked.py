@@ -62,19 +62,19 @@ def defer_broadcast(sizes: Sequence[Size], others: Sequence[Size], message: str)
 
 
 def override(function: OpKernel) -> Callable[[OpKernel], OpKernel]:
-    """Turns `function(stock, *args)` into a decorator for the kernel `stock`.
+    """Turns `function(original, *args)` into a decorator for the kernel `original`.
 
-    The decorated kernel calls `function` only if an argument is unbacked. With static or backed sizes it is `stock`,
+    The decorated kernel calls `function` only if an argument is unbacked. With static or backed sizes it is `original`,
     and so it is for arguments that `function` does not know.
     """
 
     @functools.wraps(function)
-    def decorate(stock: OpKernel) -> OpKernel:
-        @functools.wraps(stock)
+    def decorate(original: OpKernel) -> OpKernel:
+        @functools.wraps(original)
         def kernel(*args: Any, **kwargs: Any) -> Any:
-            if is_unbacked((*args, *kwargs.values())) and accepts(function, stock, *args, **kwargs):
-                return function(stock, *args, **kwargs)
-            return stock(*args, **kwargs)
+            if is_unbacked((*args, *kwargs.values())) and accepts(function, original, *args, **kwargs):
+                return function(original, *args, **kwargs)
+            return original(*args, **kwargs)
 
         return kernel
 

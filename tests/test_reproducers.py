@@ -37,6 +37,7 @@ def test_stock_fails_where_recorded_and_patched_passes(fix, check_options):
         assert not re.match("crashed|hung|the reproducer could not start|the checking process", detail)
         # An exception's type comes first, except in the reproducer's own assertions.
         assert not re.match(r"\w+: ", detail) or any(error in detail for error in fix.errors), "users cannot find it"
+        assert fix.silent or not detail.startswith("silently wrong"), "the docs do not mark it as silent"
         assert fix.id in row["patched"]["effects"].split() or fix.id in ONLY_SAVE_TIME, "effects() does not list it"
     else:
         assert outcomes in [("passed", "passed"), ("skipped", "skipped")], row

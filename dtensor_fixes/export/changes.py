@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 from dtensor_fixes.export import sharding_edits
 from dtensor_fixes.export.definitions import ExportError, definition_of
-from dtensor_fixes.export.edits import Edit, replacing, wrapping
+from dtensor_fixes.export.edits import Edit, redesigning, replacing, wrapping
 from dtensor_fixes.export.kernel_edits import is_override, kernel_edits, overriding
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.record import Decorate, Extend, Fix, Kernel, Patch, Replace
+from dtensor_fixes.patching.record import Decorate, Extend, Fix, Kernel, Patch, Redesign, Replace
 from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy
 
 
@@ -29,6 +29,8 @@ def edits_of(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Edi
 def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Edit]:
     code = definition_of(*catalog.locate(fix, patch.by))
     match patch:
+        case Redesign():
+            return [redesigning(patch.target, code)]
         case Replace():
             return [replacing(patch.target, code)]
         case Decorate():

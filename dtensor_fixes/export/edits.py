@@ -68,6 +68,23 @@ def replacing(target: Target, code: Definition) -> Edit:
     return Edit(*locate(target), rewrite, f"Rewrites `{name_of(target)}`")
 
 
+def redesigning(target: Target, code: Definition) -> Edit:
+    """A replacement that also takes away what upstream says of the function."""
+    edit = replacing(target, code)
+    module, (start, end) = locate(target)
+    comments = re.search(r"(?:^ *#.*\n)*\Z", module.text[:start], flags=re.M)
+    ours = Function(marked(code))
+
+    def rewrite(text: str) -> str:
+        function = Function(edit.rewrite(re.sub(r"\A(?: *#.*\n)*", "", text)))
+        first = function.node.body[0]
+        signature = function.lines[: first.lineno - 1] if first not in function.code else [function.head]
+        docstring = textwrap.indent(ours.text_of(ours.node.body[:1]), function.indent)
+        return "".join([*signature, docstring, function.text.removeprefix(function.head)])
+
+    return dataclasses.replace(edit, span=(comments.start() if comments else start, end), rewrite=rewrite)
+
+
 def wrapping(target: Target, decorator: Definition) -> Edit:
     """The wrapper's code inside the target if that can be done, and otherwise the decorator above it."""
     match code_of(outer := parse_statement(marked(decorator))):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import inspect
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -49,6 +51,9 @@ def _home_among(modules: set[UpstreamModule], definition: Definition) -> Upstrea
 
 @functools.cache
 def _is_about_dtensors(definition: Definition) -> bool:
+    # A helper that names nothing of DTensor's is still of no use without its neighbours.
+    if "from torch.distributed." in inspect.getsource(importlib.import_module(definition.module)):
+        return True
     symbols = [symbol for each in definitions_behind([marked(definition)]) for symbol in symbols_in(marked(each))]
     return any(isinstance(each, Import) and each.module.startswith("torch.distributed.") for each in symbols)
 

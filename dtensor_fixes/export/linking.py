@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -127,10 +128,22 @@ def _imports_at_top(
         for_annotations = {each for each in for_annotations if each.binds not in present}
     elif for_annotations and "TYPE_CHECKING" not in module.namespace:
         imports = {*imports, Import("typing", "TYPE_CHECKING")}
-    yield end, "".join(each.statement for each in sorted(imports))
+    standard = {each for each in imports if each.package in sys.stdlib_module_names}
+    start = next(each.lineno - 1 for each in opening if imports_of(each) and "__future__" not in ast.unparse(each))
+    yield start, _statements_of(standard)
+    yield end, _statements_of(imports - standard)
     lazy = "".join(f"    {each.statement}" for each in sorted(for_annotations))
     if lazy:
         yield (block.body[-1].end_lineno, lazy) if block else (end, f"\n\nif TYPE_CHECKING:\n{lazy}")
+
+
+def _statements_of(imports: set[Import]) -> str:
+    """Ruff sorts them in later, unless upstream's own imports are not sorted."""
+    names: dict[str, list[str]] = {}
+    for each in sorted(each for each in imports if each.name):
+        names.setdefault(each.module, []).append(each.statement.partition(" import ")[2].strip())
+    plain = [each.statement for each in sorted(imports) if not each.name]
+    return "".join([*plain, *(f"from {module} import {', '.join(own)}\n" for module, own in names.items())])
 
 
 def _quoted(annotation: ast.expr) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -11,14 +11,13 @@ from dtensor_fixes.sharding.hook import planning_with
 from dtensor_fixes.sharding.rerouting import rerouting_with
 from dtensor_fixes.sharding.strategies import SingleDimStrategy, expand_over_mesh
 
-_Code = TypeVar("_Code", bound=Callable[..., Any])
 Ops: TypeAlias = Sequence[torch._ops.OpOverload | torch._ops.OpOverloadPacket]
 
 
 class Extension(NamedTuple):
     """A function that takes part in one stage of propagation or dispatch."""
 
-    fix_id: str
+    name: str
     code: Callable[..., Any]
     stage: str
     ops: Ops | None
@@ -33,14 +32,14 @@ EXTENSIONS: list[Any] = []
 
 def register_extension(
     stage: str, ops: Ops | None = None, except_ops: Ops = (), concerns: str | None = None
-) -> Callable[[_Code], _Code]:
+) -> Callable[..., Any]:
     """Adds a function to a stage of propagation or dispatch, for `ops` or else for all but `except_ops`.
 
     With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs. A
     planner has no plan yet, and names a kind of op there: "in-place" or "view".
     """
 
-    def register(code: _Code) -> _Code:
+    def register(code: Callable[..., Any]) -> Callable[..., Any]:
         EXTENSIONS.append(Extension(code.__name__, code, stage, ops, except_ops, concerns))
         return code
 
@@ -76,10 +75,10 @@ def over_whole_mesh(strategy: SingleDimStrategy) -> Callable[..., Any]:
     return functools.partial(expand_over_mesh, strategy)
 
 
-def register_unbacked_kernel(*ops: torch._ops.OpOverload) -> Callable[[_Code], _Code]:
+def register_unbacked_kernel(*ops: torch._ops.OpOverload) -> Callable[..., Any]:
     """Puts an `override` around each op's composite kernel, or else its meta kernel, under the Python dispatcher."""
 
-    def register(decorate: _Code) -> _Code:
+    def register(decorate: Callable[..., Any]) -> Callable[..., Any]:
         for op in ops:
             key = kernel_key(op)
             resolved = torch._ops.resolve_key(op, key)

@@ -81,6 +81,10 @@ class Replace(Patch):
     """`by` takes the target's place. It applies only to a target whose source is known."""
 
 
+class Redesign(Replace):
+    """Likewise, where the target's docstring and the comments above it would be false. A kit has that of `by`."""
+
+
 class Decorate(Patch):
     """`by(target)` takes the target's place. It must be harmless where the fault has been mended."""
 

@@ -179,7 +179,7 @@ def compose(function: Function, layers: list[Layer]) -> Function:
     extensions: dict[Function, list[dict[str, object]]] = {}
     for layer in sorted(layers, key=lambda layer: stacking_key(layer.fix_id, layer.patch)):
         if isinstance(layer.patch, Extend):
-            extension = {"fix_id": layer.fix_id, "code": layer.code, **layer.patch.options()}
+            extension = {"name": layer.fix_id, "code": layer.code, **layer.patch.options()}
             extensions.setdefault(layer.machinery, []).append(extension)
         else:
             function = layer.code if isinstance(layer.patch, Replace) else layer.code(function)

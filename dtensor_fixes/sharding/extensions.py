@@ -12,7 +12,7 @@ from dtensor_fixes.patching.ops import resolve_ops
 class Extension(NamedTuple):
     """What one fix adds to one stage."""
 
-    fix_id: str
+    name: str  # the id of the fix
     code: Callable[..., Any]
     stage: str
     ops: tuple[str, ...] = ()

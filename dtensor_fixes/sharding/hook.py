@@ -133,4 +133,4 @@ def _replicate_inputs(schema: OpSchema, remedy: Remedy) -> OpSchema:
 
 
 def _note(extension: Extension, schema: OpSchema, what: str) -> None:
-    plan_logger.debug("%s: %s %s", extension.fix_id, schema, what)
+    plan_logger.debug("%s: %s %s", extension.name, schema, what)

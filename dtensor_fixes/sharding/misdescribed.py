@@ -57,7 +57,7 @@ def may_be_misdescribed(layout: Layout) -> bool:
 
 @functools.cache
 def note_existing_parameters() -> None:
-    """Finds what `fully_shard` made while no fix was watching. It walks the heap, so only once until it is cleared."""
+    """Finds what `fully_shard` made before layouts were noted. It walks the heap, so only once until it is cleared."""
     for each in gc.get_objects():
         if type(each).__name__ == "FSDPParam":
             note_parameter(each)

@@ -35,7 +35,7 @@ def test_a_sound_plan_is_made_once_and_only_the_ops_own_rules_see_it():
         return stock(self, schema)
 
     def rule(name, **options):
-        return {"fix_id": name, "code": lambda plan, mesh_dim: asked.append(name), "stage": "Rule", **options}
+        return {"name": name, "code": lambda plan, mesh_dim: asked.append(name), "stage": "Rule", **options}
 
     rules = [
         rule("overload", ops=("aten.sin.default",)),
@@ -60,7 +60,7 @@ def test_a_planner_sees_only_the_kind_of_op_that_it_concerns():
             asked.append(concerns)
             return propagate(schema)
 
-        return {"fix_id": str(concerns), "code": plan, "stage": "Planner", "concerns": concerns}
+        return {"name": str(concerns), "code": plan, "stage": "Planner", "concerns": concerns}
 
     stock = ShardingPropagator.propagate_op_sharding_non_cached
     hook = planning_with(stock, [planner(None), planner("in-place"), planner("view")])

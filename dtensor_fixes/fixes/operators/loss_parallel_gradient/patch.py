@@ -44,6 +44,7 @@ def nll_loss_backward(
     mesh: DeviceMesh,
     mesh_dim: int,
 ) -> torch.Tensor:
+    """This rank's shard of the gradient of nll_loss alone, with a note of the entries that are not zero."""
     from torch.distributed.tensor._ops._math_ops import Reduction
 
     counted = target != ignore_index
@@ -64,6 +65,7 @@ def nll_loss_backward(
 
 
 def log_softmax_backward_handler(op_call: torch._ops.OpOverload, args: Any, kwargs: dict[str, object]) -> DTensor:
+    """It needs each row's sum of the gradient, which takes an all-reduce unless nll_loss has noted its entries."""
     from torch.distributed.tensor.parallel.loss import _find_all_reduce_mesh_dim
 
     grad, output, dim, input_dtype = args

@@ -44,13 +44,12 @@ _OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "local_args"
 
 FIX = Fix(
     id="missing-strategies",
-    symptom="Activations, index_add, scatter_reduce, searchsorted, group_norm and other ops refuse DTensors",
+    symptom="Activations, index_add, scatter_reduce, searchsorted and other ops refuse DTensors",
     errors=("does not have a sharding strategy",),
     cause="No strategy is registered for them, and their decomposition, if they have one, needs what has none either.",
     change=(
-        "Each stays sharded along the dimensions that it does not work along, with no collective. An op that the "
-        "installed release has a strategy for keeps that one. Channels and heads are gathered where a rank would have "
-        "none, which the kernels refuse."
+        "Each stays sharded along the dimensions that it does not work along, with no collective. An op that has a "
+        "strategy keeps it. Channels and heads are gathered where a rank would have none, which the kernels refuse."
     ),
     affected=Releases("2.9"),
     patches=(

@@ -10,9 +10,9 @@ FIX = Fix(
         "offsets, but asking for the first one still lists them all."
     ),
     change=(
-        "Size and offsets are computed by integer arithmetic, for int, backed and unbacked sizes. offset_mode selects "
-        "FIRST, ALL or NONE on every release, and callers that discard the offsets pass NONE. Up to 2.12 "
-        "return_first_offset keeps working."
+        "Size and offsets are computed by integer arithmetic, for int, backed and unbacked sizes. Up to 2.12 the "
+        "method also gains the offset_mode of later releases, beside return_first_offset, and callers that discard "
+        "the offsets skip them."
     ),
     affected=Releases("2.10"),
     reports=("pytorch/torchtitan#3409",),

@@ -91,6 +91,6 @@ def _known_int(value: Integer) -> int:
     if known is None:
         raise ValueError(
             f"Cannot list every offset of a strided shard whose length depends on the symbolic value {value}. "
-            "Pass offset_mode=OffsetMode.FIRST or OffsetMode.NONE, or make the dimension static."
+            "Pass FIRST or NONE as the offset_mode, or make the dimension static."
         )
     return known

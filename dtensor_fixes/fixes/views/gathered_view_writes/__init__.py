@@ -10,6 +10,7 @@ FIX = Fix(
         "The copy remembers where it came from. After a write to it, each rank puts its own part back, which takes no "
         "collective if the copy is replicated. A write that cannot be carried back raises."
     ),
+    workaround="The view is still one of a copy, and does not follow later changes of its base.",
     affected=Releases("2.9"),
     patches=(
         Decorate(

@@ -12,6 +12,7 @@ FIX = Fix(
         "releases have no strategy for most of these ops."
     ),
     change="The tensor takes over the local tensor, the spec, the shape and the strides of the corresponding view.",
+    workaround="The dispatcher still does not update the shape. These ops get a handler that goes around it.",
     affected=Releases("2.9"),
     patches=(
         Handler("reshape_in_place", aten("squeeze_.default squeeze_.dim squeeze_.dims t_ transpose_ unsqueeze_")),
