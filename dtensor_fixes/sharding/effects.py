@@ -5,7 +5,7 @@ What fixes do to a plan is collected while it is made, and recorded with the pla
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +32,7 @@ class _ThisThread(threading.local):
         # For each plan under way, what each fix has done to it. All but the first are trials, which torch makes for the
         # steps of a decomposition.
         self.plans: list[dict[str, str]] = []
+        self.schemas: list[OpSchema] = []
 
 
 _this_thread = _ThisThread()
@@ -46,11 +47,13 @@ def noting_plans(propagate: Function) -> Function:
         changes: dict[str, str] = {}
         is_trial, sharding = bool(_this_thread.plans), None
         _this_thread.plans.append(changes)
+        _this_thread.schemas.append(op_schema)
         try:
             sharding = propagate(self, op_schema)
             return sharding
         finally:
             _this_thread.plans.pop()
+            _this_thread.schemas.pop()
             if not is_trial:
                 remember_forward_line(op_schema.op)
                 if sharding is not None:
@@ -139,6 +142,17 @@ def note_call(fix_id: str, op: object, inputs: Any, results: Any, what: str) -> 
 def note_move(fix_id: str, op: object, source: DTensorSpec, target: DTensorSpec, what: str) -> None:
     """For a fix that redistributes, or changes how that is done."""
     note_effect(fix_id, op, f"{what}: {_describe([source])} -> {_describe([target])}")
+
+
+def note_if_sharded(fix_id: str, op: object, dims: Collection[int], what: str) -> None:
+    """For a change to a strategy's options, which matters only to a call with an input sharded along one of `dims`."""
+    if not _this_thread.schemas:  # No fix that needs the hook is enabled, so the call is not known.
+        if dims:
+            note_effect(fix_id, op, what)
+        return
+    placements = [each for spec in specs_in(_this_thread.schemas[-1].args_schema) for each in spec.placements]
+    if any(getattr(each, "dim", None) in dims for each in placements):
+        _note_change(fix_id, what)
 
 
 def _note_change(fix_id: str, what: str) -> None:

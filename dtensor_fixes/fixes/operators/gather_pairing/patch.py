@@ -6,8 +6,8 @@ import torch
 from torch.distributed.tensor._dtensor_spec import TensorMeta
 
 from dtensor_fixes.geometry import Integer, is_known
-from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.patching.record import aten
+from dtensor_fixes.sharding.effects import note_if_sharded
 from dtensor_fixes.sharding.plans import Plan
 from dtensor_fixes.sharding.shard_sizes import sharded_dim
 from dtensor_fixes.sharding.strategy_tables import strategy_tables
@@ -17,8 +17,9 @@ def sharding_equal_lengths(strategy: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(strategy)
     def single_dim_strategy(op: torch._ops.OpOverload, args_schema: Any, kwargs_schema: Any) -> Any:
         rows = strategy(op, args_schema, kwargs_schema)
-        if any(_cuts_at_other_rows(row[1:], args_schema) for row in rows):
-            note_effect("gather-pairing", op, "a dimension along which the tensors differ in length is not sharded")
+        for row in rows:
+            if _cuts_at_other_rows(row[1:], args_schema):
+                note_if_sharded("gather-pairing", op, [row[1].dim], "tensors of different lengths are not cut alike")
         return [row for row in rows if not _cuts_at_other_rows(row[1:], args_schema)]
 
     return single_dim_strategy
