@@ -77,9 +77,11 @@ def upstream(module: str) -> UpstreamModule:
     return UpstreamModule(module)
 
 
-@functools.cache
 def load_order(module: str) -> int:
-    """Python moves a module to the end of `sys.modules` when it has finished importing."""
+    """Python moves a module to the end of `sys.modules` when it has finished importing.
+
+    Positions shift when an earlier entry is removed, so they are not cached.
+    """
     return list(sys.modules).index(module)
 
 

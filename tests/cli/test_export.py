@@ -77,6 +77,14 @@ def test_the_series_applies_in_order_and_leaves_no_name_undefined(exported, tmp_
     assert undefined_names() <= before
 
 
+def test_torch_imports_after_the_series(exported):
+    diffs = [path.read_text() for path in sorted((exported[0] / "series").iterdir())]
+    files = dict.fromkeys(re.findall(r"^\+\+\+ b/(.+?)(?:/__init__)?\.py$", "".join(diffs), flags=re.M))
+    imports = "".join(f"    import {file.replace('/', '.')}\n" for file in files)
+    [outcome] = run_tests({"test_imports.py": f"def test():\n{imports}"}, diffs).values()
+    assert outcome.verb == "passed", outcome.detail
+
+
 def test_a_proven_kit_says_so_and_reports_the_failure_that_it_saw(tmp_path):
     assert (
         "partial-in-place: verified" in run_command("export", "partial-in-place", "--verify", "--out", tmp_path).stdout
