@@ -17,6 +17,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from dtensor_fixes.export.definitions import ExportError
 from dtensor_fixes.export.syntax import (
     bound_names,
     code_of,
@@ -32,7 +33,7 @@ from dtensor_fixes.export.syntax import (
 )
 
 
-class CannotInline(Exception):
+class CannotInline(ExportError):
     """The result would not do what the wrapper does."""
 
 

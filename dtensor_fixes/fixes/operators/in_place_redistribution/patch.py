@@ -90,13 +90,12 @@ def running_and_writing_back(redistribute_args: Callable[..., None]) -> Callable
     def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
         op, originals = suggested_input_schema.op, op_info.local_args
         redistribute_args(op_info, suggested_input_schema, *args)
-        if not op._schema.is_mutable or not (moved := _moved_destinations(op_info)):
-            return
-        # On copies, because the dispatcher is about to run the op too, and that updates the other destinations.
-        results = [arg.clone() if isinstance(arg, torch.Tensor) else arg for arg in op_info.local_args]
-        op(*_as_passed(results, op_info), **op_info.local_kwargs)
-        for position, used in moved.items():
-            _write_back(originals[position], results[position], used, op_info.flat_args_schema[position])
+        if op._schema.is_mutable and (moved := _moved_destinations(op_info)):
+            # On copies, because the dispatcher is about to run the op too, and that updates the other destinations.
+            results = [arg.clone() if isinstance(arg, torch.Tensor) else arg for arg in op_info.local_args]
+            op(*_as_passed(results, op_info), **op_info.local_kwargs)
+            for position, used in moved.items():
+                _write_back(originals[position], results[position], used, op_info.flat_args_schema[position])
 
     return redistribute_local_args
 

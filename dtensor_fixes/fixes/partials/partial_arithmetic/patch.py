@@ -18,7 +18,9 @@ def split_into_copies(partition: Callable[..., torch.Tensor]) -> Callable[..., t
 
     @functools.wraps(partition)
     def partition_or_copy(self: Partial, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> torch.Tensor:
-        return tensor if self.reduce_op in IDEMPOTENT_REDUCTIONS else partition(self, tensor, mesh, mesh_dim)
+        if self.reduce_op in IDEMPOTENT_REDUCTIONS:
+            return tensor
+        return partition(self, tensor, mesh, mesh_dim)
 
     return partition_or_copy
 

@@ -19,16 +19,19 @@ def remembering_gathered_copies(redistribute_args: Callable[..., None]) -> Calla
     def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
         originals = op_info.local_args
         redistribute_args(op_info, suggested_input_schema, *args)
-        op, base, gathered = suggested_input_schema.op, originals[0], op_info.local_args[0]
-        if gathered is base or not isinstance(base, torch.Tensor):
-            return
-        if op in _STRICT_VIEWS and not torch._C._is_alias_of(gathered, base):
-            gathered = gathered.contiguous()  # an uneven gather leaves gaps, across which no view can reach
-            op_info.local_args = (gathered, *op_info.local_args[1:])
-        if suggested_input_schema.is_view_op():
-            GATHERED_COPIES.add(op, base, gathered, op_info.flat_args_schema[0], suggested_input_schema.args_schema[0])
+        if op_info.local_args[0] is not originals[0] and isinstance(originals[0], torch.Tensor):
+            _remember_copy(originals[0], op_info, suggested_input_schema)
 
     return redistribute_local_args
+
+
+def _remember_copy(base: torch.Tensor, op_info: OpInfo, planned: OpSchema) -> None:
+    gathered = op_info.local_args[0]
+    if planned.op in _STRICT_VIEWS and not torch._C._is_alias_of(gathered, base):
+        gathered = gathered.contiguous()  # an uneven gather leaves gaps, across which no view can reach
+        op_info.local_args = (gathered, *op_info.local_args[1:])
+    if planned.is_view_op():
+        GATHERED_COPIES.add(planned.op, base, gathered, op_info.flat_args_schema[0], planned.args_schema[0])
 
 
 def carrying_back(tail: Callable[..., object]) -> Callable[..., object]:
