@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Partial
 
 from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
 from dtensor_fixes.sharding.plans import Plan, reduced
+from dtensor_fixes.sharding.writes import into_placements
 
 
 def split_into_copies(partition: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -42,7 +44,8 @@ def adds_to_every_term(plan: Plan, mesh_dim: int) -> bool:
 
 
 def copies_into_every_term(plan: Plan, mesh_dim: int) -> bool:
-    return fills_every_term(plan, mesh_dim) and _reductions(plan.used, mesh_dim)[1:] == [None]
+    """The source is a tensor that is not split into terms, or a number."""
+    return fills_every_term(plan, mesh_dim) and not any(_reductions(plan.used, mesh_dim)[1:])
 
 
 def fills_every_term(plan: Plan, mesh_dim: int) -> bool:
@@ -58,7 +61,10 @@ def divide_number_by_total(op: torch._ops.OpOverload, args: tuple[Any, ...], kwa
     dividend, divisor = args
     if isinstance(dividend, torch.Tensor) or not any(placement.is_partial() for placement in divisor.placements):
         return NotImplemented
-    return op(dividend, divisor.redistribute(placements=reduced(divisor._spec).placements))
+    # This runs below autograd, where `redistribute` must not be called.
+    total = reduced(divisor._spec)
+    local = into_placements(divisor._local_tensor, divisor._spec, total)
+    return op(dividend, DTensor(local, total, requires_grad=False))
 
 
 def compares_terms(plan: Plan, mesh_dim: int) -> bool:
