@@ -30,10 +30,12 @@ def test_a_number_and_a_scalar_tensor_in_either_order():
 
 
 @isolated(gloo=2)
-def test_other_scalars_are_still_split():
+def test_a_scalar_tensor_is_still_split():
     mesh = make_mesh(2)
-    result, collectives = with_collectives(torch.add, pending(mesh, "sum")[0], laid_out(mesh, torch.tensor(2.5))[0])
-    assert result.placements[0].is_partial() and not collectives
+    for dtype in (torch.float32, torch.float64):
+        total, scalar = pending(mesh, "sum", dtype=dtype)[0], laid_out(mesh, torch.tensor(2.5, dtype=dtype))[0]
+        result, collectives = with_collectives(torch.add, total, scalar)
+        assert result.placements[0].is_partial() and not collectives
 
 
 @isolated(gloo=2)

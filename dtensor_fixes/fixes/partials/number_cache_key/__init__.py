@@ -12,13 +12,17 @@ FIX = Fix(
         "both calls get the plan of the first. That of the tensor splits it into terms, which nothing does to a "
         "number, and that of the number has no placements for the tensor."
     ),
-    change="Both get a plan that suits either: the sum is reduced first, and the scalar stays as it is.",
+    change="Either plan is made to suit both: the number counts on one rank, or the tensor stays as it is.",
     silent=True,
-    workaround="The C++ cache still gives both calls one key. The plans that would not suit both are avoided.",
+    workaround="The C++ cache still gives both calls one key. The second call makes do with the plan of the first.",
     affected=NATIVE_DISPATCH,
     patches=(
-        Rule("splits_scalar", aten("add.Tensor add_.Tensor sub.Tensor sub_.Tensor copy_.default"), concerns="Partial"),
-        Decorate(f"{DISPATCHER}.redistribute_local_args", "keeping_scalars_in_place", reads=_OP_INFO),
+        Rule(
+            "splits_scalar_unlike_number",
+            aten("add.Tensor add_.Tensor sub.Tensor sub_.Tensor copy_.default"),
+            concerns="Partial",
+        ),
+        Decorate(f"{DISPATCHER}.redistribute_local_args", "fitting_plans_to_scalars", reads=_OP_INFO),
     ),
     landmarks=(f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path",),
     requires=("in-place-redistribution", "partial-arithmetic"),

@@ -10,30 +10,45 @@ from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
 from dtensor_fixes.sharding.plans import Plan, with_args
 
+_NUMBERS = (int, float, complex)
 _DTYPES_OF_NUMBERS = (torch.bool, torch.int64, torch.float64, torch.complex128)
 
 
-def splits_scalar(plan: Plan, mesh_dim: int) -> bool:
+def splits_scalar_unlike_number(plan: Plan, mesh_dim: int) -> bool:
+    """A number that comes by this plan later can be split into a sum, and into nothing else."""
     return any(
         _is_keyed_like_number(given)
-        and pending_reduction(used.placements[mesh_dim]) not in (None, *IDEMPOTENT_REDUCTIONS)
+        and pending_reduction(used.placements[mesh_dim]) not in (None, "sum", *IDEMPOTENT_REDUCTIONS)
         for given, used in zip(plan.given, plan.used)
     )
 
 
-def keeping_scalars_in_place(redistribute_args: Callable[..., None]) -> Callable[..., None]:
+def fitting_plans_to_scalars(redistribute_args: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(redistribute_args)
     def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
-        given, planned = op_info.flat_args_schema, suggested_input_schema.args_schema
         # A number can stand for a tensor only in binary ops.
-        for position in range(min(len(planned), 2) if op_info.args_tree_spec is None else 0):
-            if isinstance(planned[position], (int, float, complex)) and isinstance(given[position], DTensorSpec):
-                note_effect("number-cache-key", suggested_input_schema.op, "a scalar tensor takes a number's plan")
-                with_scalar = (*planned[:position], given[position], *planned[position + 1 :])
-                suggested_input_schema = with_args(suggested_input_schema, with_scalar)
+        if op_info.args_tree_spec is None:
+            for position in range(min(len(suggested_input_schema.args_schema), 2)):
+                suggested_input_schema = _fit_operand(op_info, suggested_input_schema, position)
         redistribute_args(op_info, suggested_input_schema, *args)
 
     return redistribute_local_args
+
+
+def _fit_operand(op_info: OpInfo, schema: OpSchema, position: int) -> OpSchema:
+    """A scalar tensor with a number's plan stays as it is, and a number with a tensor's plan is split like that."""
+    given, planned = op_info.flat_args_schema[position], schema.args_schema[position]
+    if isinstance(planned, _NUMBERS) and isinstance(given, DTensorSpec):
+        note_effect("number-cache-key", schema.op, "a scalar tensor takes a number's plan")
+        return with_args(schema, (*schema.args_schema[:position], given, *schema.args_schema[position + 1 :]))
+    if isinstance(given, _NUMBERS) and isinstance(planned, DTensorSpec):
+        summed = [dim for dim, placement in enumerate(planned.placements) if pending_reduction(placement) == "sum"]
+        if summed:
+            note_effect("number-cache-key", schema.op, "a number takes a scalar tensor's plan, and counts on one rank")
+        if any(planned.mesh.get_local_rank(mesh_dim) != 0 for mesh_dim in summed):
+            args = op_info.flat_args_schema
+            op_info.flat_args_schema = [*args[:position], type(given)(0), *args[position + 1 :]]
+    return schema
 
 
 def _is_keyed_like_number(spec: DTensorSpec) -> bool:
