@@ -255,7 +255,7 @@ def _variadic_names(function: Function) -> list[str]:
 
 def _defaults_of(function: Function) -> list[str | None]:
     arguments = function.node.args
-    return [default and ast.unparse(default) for default in (*arguments.defaults, *arguments.kw_defaults)]
+    return [ast.unparse(default) if default else None for default in (*arguments.defaults, *arguments.kw_defaults)]
 
 
 def _same_parameters(one: Function, other: Function) -> bool:

@@ -30,8 +30,9 @@ def _next_orphan(file: Path, library: Path, before: str, after: str) -> ast.Func
     had, has = Counter(_PRIVATE_NAME.findall(before)), Counter(_PRIVATE_NAME.findall(after))
     only_defined = {name for name, count in has.items() if count == 1 < had[name]}
     for node in ast.parse(after).body if only_defined else ():
-        is_candidate = isinstance(node, ast.FunctionDef) and node.name in only_defined and not _is_registered(node)
-        if is_candidate and not _is_named_elsewhere(node.name, file, library):
+        if not isinstance(node, ast.FunctionDef) or node.name not in only_defined:
+            continue
+        if not _is_registered(node) and not _is_named_elsewhere(node.name, file, library):
             return node
     return None
 

@@ -56,7 +56,7 @@ def registering(
     function = parse_statement(marked(code))
     if isinstance(function, ast.FunctionDef) and not is_called_in_its_module(code):
         lines = marked(code).splitlines(keepends=True)
-        start = min(each.lineno for each in [function, *function.decorator_list]) - 1
+        start = min((each.lineno for each in function.decorator_list), default=function.lineno) - 1
         lines[start:start] = [f"@{decorator}\n" for decorator in decorators]
         return appending(module, "".join(lines), summary, wraps, defines=code, name=name)
     call = mark(code)

@@ -40,7 +40,8 @@ class Binding:
         self.owner, self.name = owner, name
         self.stock_attribute = vars(owner)[name]
         # Patches wrap `stock`, which does what `original` did when it was found.
-        self.original = self.stock = self.in_force = _unwrap_descriptor(self.stock_attribute)
+        self.original = self.in_force = _unwrap_descriptor(self.stock_attribute)
+        self.stock: Any = self.original
 
         @functools.wraps(self.original)
         def entry(*args: Any, **kwargs: Any) -> Any:
@@ -50,7 +51,7 @@ class Binding:
             if hasattr(self.original, attribute):
                 setattr(entry, attribute, getattr(self.original, attribute))
         keep_dynamo_out(entry)
-        self.entry = entry
+        self.entry: Any = entry
 
     @property
     def live(self) -> Any:
@@ -85,12 +86,13 @@ class HeldBinding(Binding):
         self.stock, self.entry = copy_of(self.original), copy_of(self.original)
 
     def switch_to(self, function: Function) -> None:
+        back_to_stock = function is self.stock
         for holder in (self.original, self.entry):
-            if function is self.stock:
+            if back_to_stock:
                 restore(holder, self.stock)
             else:
                 redirect(holder, function)
-        super().switch_to(self.original if function is self.stock else function)
+        super().switch_to(self.original if back_to_stock else function)
 
 
 class Site:

@@ -36,4 +36,4 @@ def strategy_tables(names: tuple[str, ...]) -> list[MutableMapping[Any, Any]]:
     single_dim = getattr(propagator, "op_single_dim_strategy_funcs", {})
     infos = [single_dim[op] for op in resolve_ops(names) if op in single_dim]
     derived = [Closure(info.func) for info in infos if info.func.__module__.endswith(".autogen")]
-    return [propagator.op_strategy_funcs, *map(vars, infos), *derived]
+    return [propagator.op_strategy_funcs, *(info.__dict__ for info in infos), *derived]
