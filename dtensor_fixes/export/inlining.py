@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dtensor_fixes.export.definitions import ExportError
+from dtensor_fixes.export.symbols import OFTEN_SHADOWED, mark
 from dtensor_fixes.export.syntax import (
     bound_names,
     code_of,
@@ -243,9 +244,9 @@ def _refuse_shadowing(wrapper: Function, target: Function) -> None:
     """A variable of one must not hide a global or a builtin that the other uses."""
     for one, other in ((wrapper, target), (target, wrapper)):
         body = ast.FunctionDef(name="", args=other.node.args, body=other.code, decorator_list=[], returns=None)
-        if bound_names(one.code) & {name.id for name in free_names([body])} - {
-            name.id for name in free_names([other.node.args])
-        }:
+        used = {name.id for name in free_names([body])} - {name.id for name in free_names([other.node.args])}
+        used |= {name for name, builtin in OFTEN_SHADOWED.items() if mark(builtin) in used}
+        if bound_names(one.code) & used:
             raise CannotInline("a variable would hide a global")
 
 

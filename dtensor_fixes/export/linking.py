@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dtensor_fixes.export.definitions import Definition, Import, defined_name, imports_of, is_type_checking_block
 from dtensor_fixes.export.layout import Place
-from dtensor_fixes.export.symbols import Symbol, aten_mark, symbol_of, symbols_in, unmarked
+from dtensor_fixes.export.symbols import OFTEN_SHADOWED, Symbol, aten_mark, mark, symbol_of, symbols_in, unmarked
 from dtensor_fixes.export.syntax import code_of, lines_before, replaced
 from dtensor_fixes.export.upstream import UpstreamModule
 
@@ -26,6 +26,8 @@ def linked(text: str, module: UpstreamModule, places: Mapping[Definition, Place]
     """An import goes to the top where that is safe, and otherwise into the functions that need it."""
     if "aten" in module.namespace:
         text = text.replace(aten_mark(), "aten")
+    for name, builtin in OFTEN_SHADOWED.items():
+        text = text.replace(mark(builtin), f"{mark(Import('builtins'))}.{name}" if name in module.namespace else name)
     text = re.sub(rf"^ +from {re.escape(module.name)} import \w+.*\n+", _unless_in(module.text), text, flags=re.M)
     imports = {symbol: _import_of(symbol, module, places) for symbol in symbols_in(text)}
     tree, lines = ast.parse(text), text.splitlines(keepends=True)

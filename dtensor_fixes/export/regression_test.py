@@ -67,7 +67,9 @@ def make_test(fix: Fix, reproducer_module: str) -> str:
         text, header = decorator + _function(f"test_{fix.name}", "", body), ""
 
     code = "\n\n".join([*map(marked, definitions_behind([text])), text])
-    imports = sorted({symbol.statement for symbol in symbols_in(code) if isinstance(symbol, Import)})
+    imports = sorted(
+        {each.statement for each in symbols_in(code) if isinstance(each, Import) and each.module != "builtins"}
+    )
     module = f"{header}{''.join(imports)}\n\n{unmarked(code, lambda symbol: symbol.binds)}"
     return formatted("", module, fix.targets[0].partition(".")[0])
 

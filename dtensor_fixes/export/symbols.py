@@ -25,6 +25,9 @@ _TORCHS_OWN = {
 _REGISTRY = "dtensor_fixes.sharding.extensions"
 _UPSTREAMS_REGISTRY = "dtensor_fixes.export.upstream_helpers"
 
+# Modules of operators, such as `torch._refs`, define functions of these names.
+OFTEN_SHADOWED = {name: Import("builtins", name) for name in ("abs", "all", "any", "max", "min", "pow", "round", "sum")}
+
 _MARK = re.compile(r"\b[^\W\d]\w*?__(\d+)__\b")
 _NUMBER_OF_MARK = re.compile(r"__(\d+)__\b")  # Quicker to search for.
 _symbols: list[Symbol] = []
@@ -72,6 +75,8 @@ def marked(definition: Definition) -> str:
         if meanings := resolve(definition.module, name.id):
             is_type = name in in_annotations or (is_alias and isinstance(name.ctx, ast.Load))
             marks[name] = _spelling(_meaning_at(name, text, meanings), is_type)
+        elif name.id in OFTEN_SHADOWED:
+            marks[name] = mark(OFTEN_SHADOWED[name.id])
     text = replaced(text, marks)
     return re.sub(rf"^(def|class) {definition.binds}\b", rf"\1 {mark(definition)}", text, count=1, flags=re.M)
 

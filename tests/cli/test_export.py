@@ -85,6 +85,14 @@ def test_torch_imports_after_the_series(exported):
     assert outcome.verb == "passed", outcome.detail
 
 
+def test_builtins_keep_their_meaning_in_a_module_that_shadows_them(exported):
+    kit = exported[0] / "unbacked-reductions"
+    diff, test = (kit / "fix.diff").read_text(), (kit / "test_unbacked-reductions.py").read_text()
+    assert "builtins.any(" in added_lines(diff)  # `torch._refs` has an `any` of its own.
+    [outcome] = run_tests({"test_kit.py": test}, [diff]).values()
+    assert outcome.verb == "passed", outcome.detail
+
+
 def test_a_proven_kit_says_so_and_reports_the_failure_that_it_saw(tmp_path):
     assert (
         "partial-in-place: verified" in run_command("export", "partial-in-place", "--verify", "--out", tmp_path).stdout
