@@ -6,7 +6,7 @@ __all__ = ["OffsetMode"]
 
 
 class OffsetMode(IntEnum):
-    """The values are those of torch's own enum (2.13 on), so either can be passed for the other."""
+    """The values are those of torch's own enum, where it has one, so either can be passed for the other."""
 
     FIRST = 0
     """The first index that the shard holds, or -1 if it is empty."""

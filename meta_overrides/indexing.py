@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_or
 
 from meta_overrides.dynamo import CallFunction, StandIn, with_call_rules
 from meta_overrides.samples import empty_like_sample
+from meta_overrides.stand_ins import arange_of_numbers, one_hot_of_all_classes
 from meta_overrides.unbacked import (
     OpKernel,
     Size,
@@ -130,28 +131,14 @@ def _arange_rule(*args: Any, **kwargs: Any) -> StandIn | None:
         return None
     start, step = bounds["start"], bounds["step"]
     is_length = isinstance(start, int) and isinstance(step, int) and (start, step) == (0, 1)
-    return None if is_length else _arange_of_numbers
-
-
-def _arange_of_numbers(arange: OpKernel, *args: Any, **kwargs: Any) -> torch.Tensor:
-    for name in ("start", "end", "step"):
-        if isinstance(kwargs.get(name), torch.Tensor):
-            kwargs[name] = kwargs[name].item()
-    return arange(*[bound.item() if isinstance(bound, torch.Tensor) else bound for bound in args], **kwargs)
+    return None if is_length else arange_of_numbers
 
 
 def _one_hot_rule(input: Any, num_classes: Any = -1) -> StandIn | None:
     if not _is_read_at_run_time(input) or input.dtype != torch.int64:
         return None
     counts_classes = isinstance(num_classes, int) and num_classes == -1
-    return _one_hot_of_all_classes if counts_classes else None
-
-
-def _one_hot_of_all_classes(one_hot: OpKernel, input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
-    torch._check(input.numel() > 0)
-    torch._check(input.min().item() >= 0)
-    classes = torch.arange(input.max().item() + 1, device=input.device)
-    return (input.unsqueeze(-1) == classes).long()
+    return one_hot_of_all_classes if counts_classes else None
 
 
 def _is_read_at_run_time(value: Any) -> bool:

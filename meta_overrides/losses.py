@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from meta_overrides.dynamo import CallFunction, StandIn, with_call_rules
+from meta_overrides.stand_ins import loss_of_broadcast
 from meta_overrides.unbacked import (
     OpKernel,
     Size,
@@ -39,12 +40,7 @@ def _broadcasting_loss_rule(input: Any, target: Any, *args: Any, weight: Any = N
         defer_equal_sizes(weight.shape, input.shape, "Weights and input must have the same size.")
     # Tuples are compared from the left, even if their lengths differ.
     needs_broadcast = any(is_undecided(size == other) for size, other in zip(input.shape, target.shape))
-    return _loss_of_broadcast if needs_broadcast else None
-
-
-def _loss_of_broadcast(loss: OpKernel, input: torch.Tensor, target: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    input, target = torch.broadcast_tensors(input, target)
-    return loss(input, target, *args, **kwargs)
+    return loss_of_broadcast if needs_broadcast else None
 
 
 def _exact_loss_rule(input: Any, target: Any, weight: Any = None, *args: Any, **kwargs: Any) -> None:

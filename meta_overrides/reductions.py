@@ -8,6 +8,7 @@ import torch
 from torch._prims_common import DimsType, canonicalize_dims
 
 from meta_overrides.dynamo import CallFunction, StandIn, with_call_rules
+from meta_overrides.stand_ins import with_full_mask, with_full_masks
 from meta_overrides.unbacked import (
     OpKernel,
     defer_broadcast,
@@ -76,31 +77,14 @@ def masked_calls(call_function: CallFunction) -> CallFunction:
 
 
 def _masked_rule(input: Any, *args: Any, mask: Any = None, **kwargs: Any) -> StandIn | None:
-    return _with_full_mask if _must_broadcast(mask, input) else None
-
-
-def _with_full_mask(op: OpKernel, input: torch.Tensor, *args: Any, mask: torch.Tensor, **kwargs: Any) -> Any:
-    return op(input, *args, mask=mask.expand(input.shape), **kwargs)
+    return with_full_mask if _must_broadcast(mask, input) else None
 
 
 def _masked_pair_rule(
     input: Any, other: Any, *, input_mask: Any = None, other_mask: Any = None, **kwargs: Any
 ) -> StandIn | None:
     must_broadcast = [_must_broadcast(input_mask, input), _must_broadcast(other_mask, other)]
-    return _with_full_masks if any(must_broadcast) else None
-
-
-def _with_full_masks(
-    op: OpKernel,
-    input: torch.Tensor,
-    other: torch.Tensor,
-    input_mask: Any = None,
-    other_mask: Any = None,
-    **kwargs: Any,
-) -> Any:
-    input_mask = None if input_mask is None else input_mask.expand(input.shape)
-    other_mask = None if other_mask is None else other_mask.expand(other.shape)
-    return op(input, other, input_mask=input_mask, other_mask=other_mask, **kwargs)
+    return with_full_masks if any(must_broadcast) else None
 
 
 def _must_broadcast(mask: Any, input: Any) -> bool:

@@ -25,7 +25,7 @@ MAY_IMPORT = {
     "offset_mode": set(),
     "patching": set(),
     "reproducers": set(),
-    "export": {"patching"},
+    "export": {"patching", "sharding"},
     "fixes": {"patching", *FIX_CODE},
     "sharding": {"patching", "geometry"},
     "_process": {"patching"},

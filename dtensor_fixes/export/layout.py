@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dtensor_fixes.export.definitions import Definition, ExportError, Import
 from dtensor_fixes.export.edits import Edit
 from dtensor_fixes.export.symbols import definitions_behind, marked, symbols_in
-from dtensor_fixes.export.upstream import UpstreamModule, load_order
+from dtensor_fixes.export.upstream import UpstreamModule, load_order, upstream
 
 
 class Place(NamedTuple):
@@ -32,8 +32,9 @@ def lay_out(edits: Iterable[Edit]) -> dict[Definition, Place]:
         modules = {edit.module for edit in users[definition]}
         writer = next((edit for edit in users[definition] if edit.defines == definition), None)
         home = writer.module if writer else _home_among(modules, definition)
-        span, order = min((edit.span, edit.order) for edit in users[definition] if edit.module is home)
-        taken = {place.name for place in places.values()}.union(*(module.words for module in modules))
+        at_home = [(edit.span, edit.order) for edit in users[definition] if edit.module is home]
+        span, order = min(at_home, default=(home.end, ()))
+        taken = {place.name for place in places.values()}.union(*(each.words for each in {home, *modules}))
         name = _free_name(definition._replace(binds=writer.name) if writer and writer.name else definition, home, taken)
         places[definition] = Place(home, home.start_of_statement_at(span[0]), order if span == home.end else (), name)
     return places
@@ -41,12 +42,13 @@ def lay_out(edits: Iterable[Edit]) -> dict[Definition, Place]:
 
 def _home_among(modules: set[UpstreamModule], definition: Definition) -> UpstreamModule:
     """Code about DTensors stays out of the modules that every program imports."""
+    if definition.module == "meta_overrides.stand_ins":
+        return upstream("torch._dynamo.polyfills")  # Dynamo refuses to trace its other modules.
     if len(modules) > 1 and _is_about_dtensors(definition):
         modules = {each for each in modules if each.name.startswith("torch.distributed.tensor.")} or modules
-    return min(
-        modules,
-        key=lambda home: (sum(not each.can_import(home.name) for each in modules - {home}), load_order(home.name)),
-    )
+    importable = [home for home in modules if all(each.can_import(home.name) for each in modules - {home})]
+    # Imports that all lead to earlier modules cannot form a cycle.
+    return min(importable or modules, key=lambda home: load_order(home.name))
 
 
 @functools.cache

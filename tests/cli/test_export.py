@@ -85,10 +85,10 @@ def test_torch_imports_after_the_series(exported):
     assert outcome.verb == "passed", outcome.detail
 
 
-def test_builtins_keep_their_meaning_in_a_module_that_shadows_them(exported):
-    kit = exported[0] / "unbacked-reductions"
-    diff, test = (kit / "fix.diff").read_text(), (kit / "test_unbacked-reductions.py").read_text()
-    assert "builtins.any(" in added_lines(diff)  # `torch._refs` has an `any` of its own.
+def test_a_kit_works_where_builtins_are_shadowed_and_where_dynamo_traces_it(exported):
+    """This one edits `torch._refs`, which has an `any` of its own, and has a stand-in for `arange`."""
+    kit = exported[0] / "unbacked-indexing"
+    diff, test = (kit / "fix.diff").read_text(), (kit / "test_unbacked-indexing.py").read_text()
     [outcome] = run_tests({"test_kit.py": test}, [diff]).values()
     assert outcome.verb == "passed", outcome.detail
 

@@ -28,7 +28,7 @@ def fitting_plans_to_scalars(redistribute_args: Callable[..., None]) -> Callable
     def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
         # A number can stand for a tensor only in binary ops.
         if op_info.args_tree_spec is None:
-            for position in range(min(len(suggested_input_schema.args_schema), 2)):
+            for position in range(min(len(op_info.flat_args_schema), len(suggested_input_schema.args_schema), 2)):
                 suggested_input_schema = _fit_operand(op_info, suggested_input_schema, position)
         redistribute_args(op_info, suggested_input_schema, *args)
 
