@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor, Placement, Replicate
 from dtensor_fixes.geometry import Cut, shard_runs, shard_size
 from dtensor_fixes.sharding.labels import label_of_placements
 from dtensor_fixes.sharding.partials import pending_reduction
-from dtensor_fixes.sharding.strided_layout import mesh_cuts, split_factor_of
+from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, split_factor_of
 
 
 class LayoutCut(NamedTuple):
@@ -92,7 +92,9 @@ def _cuts_in_order(tensor: DTensor) -> tuple[LayoutCut, ...]:
     spec = tensor._spec
     # From 2.10 a spec can name an order of its own. Left to right is only the default, and says nothing.
     order = getattr(spec, "shard_order", None) or ()
-    if any(list(entry.mesh_dims) != sorted(entry.mesh_dims) for entry in order):
+    # On 2.10 the order of a strided spec only repeats what its split factors say.
+    is_in_factors = getattr(spec, "use_strided_shard_as_shard_order", has_strided_shard(spec.placements))
+    if not is_in_factors and any(list(entry.mesh_dims) != sorted(entry.mesh_dims) for entry in order):
         cuts = [(entry.tensor_dim, n) for entry in order for n in entry.mesh_dims]
         return tuple(LayoutCut(dim, n, split_factor_of(spec.placements[n])) for dim, n in cuts)
     by_dim = mesh_cuts(spec.placements, spec.mesh.shape, tensor.ndim)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, RuntimeSchemaInfo, TupleStrategy
@@ -105,11 +106,24 @@ def expand_over_mesh(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStra
         row = [placement if is_wanted else None for placement, is_wanted in zip(placements, wanted)]
         rows += _for_each_kind_of_shard(row + [placed.get(name, Replicate()) for name in inputs], specs)
     without_kwargs = OpSchema(op_schema.op, op_schema.args_schema, {}, op_schema.schema_info)
-    expanded = expand_to_full_mesh_op_strategy(specs[0].mesh, without_kwargs, rows, input_index=num_results)
+    expanded = _expand_rows(specs[0].mesh, without_kwargs, rows, num_results)
     if op_schema.is_inplace_op():
         staying = [option for option in expanded.strategies if option.output_spec.placements == specs[0].placements]
         return OpStrategy(staying or expanded.strategies)
     return expanded
+
+
+def _expand_rows(mesh: DeviceMesh, op_schema: OpSchema, rows: list[list[Any]], num_results: int) -> OpStrategy:
+    if hasattr(DTensorSpec, "use_strided_shard_as_shard_order"):
+        return expand_to_full_mesh_op_strategy(mesh, op_schema, rows, input_index=num_results)
+    # Torch 2.10 asserts when it prices a move to strided shards that spell no order of mesh dimensions.
+    return expand_to_full_mesh_op_strategy(
+        mesh,
+        op_schema,
+        rows,
+        input_index=num_results,
+        is_valid_strategy_cb=lambda inputs, _: all(getattr(spec, "shard_order", ()) is not None for spec in inputs),
+    )
 
 
 def _entries_for(strategy: SingleDimStrategy, ops: list[torch._ops.OpOverload]) -> Entries:

@@ -50,8 +50,8 @@ def check_step(label, program, *pairs):
 
 
 def collectives_for(name):
-    """Torch 2.9 reduces the scalar sum of uneven shards before it divides."""
-    return {"all_reduce"} if TORCH == (2, 9) and name.endswith(" mean") else set()
+    """Up to 2.10, torch reduces the scalar sum of uneven shards before it divides."""
+    return {"all_reduce"} if TORCH <= (2, 10) and name.endswith(" mean") else set()
 
 
 def check_across_rows(mesh, *placements):
