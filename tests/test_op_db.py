@@ -44,7 +44,6 @@ REFUSALS = [
     Refusal("tensor_split", "not allocated", "it reads its indices from the DTensor's own storage, which is empty"),
     Refusal("short", "Invalid scalar type", "gloo has no collectives for int16"),
     Refusal("unbind nonzero", "unbind.* sharding strategy", "unbind has no strategy", Releases("2.9", "2.9")),
-    Refusal("t", "IndexError", "its strategy takes a vector for a matrix", Releases("2.9", "2.9")),
     Refusal("equal", "IndexError", "its strategy shards a scalar like the other operand", Releases("2.9", "2.10")),
     Refusal("block_diag _chunk_cat", "found no DeviceMesh", "their lists are not unwrapped", Releases("2.9", "2.10")),
 ]

@@ -24,7 +24,7 @@ def test_a_pending_lookup_leaves_a_graph():
     assert counters["stats"]["unique_graphs"] == 1
 
 
-@pytest.mark.xfail(TORCH >= (2, 11), reason="Dynamo's guard compares a masked partial with a copy, which is not equal")
+@pytest.mark.xfail(TORCH >= (2, 10), reason="Dynamo's guard compares a masked partial with a copy, which is not equal")
 @isolated(gloo=2)
 def test_a_pending_lookup_enters_a_graph():
     mesh, ids, plain = make_mesh(2), torch.tensor([8, 0, 4]), torch.randn(9, 3)
