@@ -127,7 +127,8 @@ class Kernel(Register):
     """`by(kernel)` takes the place of each op's kernel under the Python dispatcher, which eager code does not use.
 
     That is the composite kernel if the op has one, and else its meta kernel. It lands with the module that brings
-    symbolic sizes. It must be harmless where the op has been mended, and no two fixes may name one op.
+    symbolic sizes. It must be harmless where the op has been mended. Two fixes may name one op only if one
+    requires the other, so that they come off in the reverse of the order in which they went on.
     """
 
     entries = "dtensor_fixes.patching.kernels:kernel_entries"

@@ -8,13 +8,14 @@ from dtensor_fixes.patching.record import Kernel
 from tests.programs import run_code
 
 
-def test_no_two_fixes_override_one_op():
+def test_no_two_independent_fixes_override_one_op():
     def ops_of(fix):
         patches = [patch for patch in fix.patches_for(torch.__version__) if isinstance(patch, Kernel)]
         return {op for patch in patches for op in resolve_ops(patch.ops)}
 
     for first, second in itertools.combinations([fix for fix in CATALOG if ops_of(fix)], 2):
-        assert not ops_of(first) & ops_of(second), (first.id, second.id)
+        are_ordered = first.id in second.requires or second.id in first.requires
+        assert are_ordered or not ops_of(first) & ops_of(second), (first.id, second.id)
 
 
 def test_kernels_wait_for_the_compiler_and_revert_restores_every_table():
@@ -22,6 +23,7 @@ def test_kernels_wait_for_the_compiler_and_revert_restores_every_table():
         import sys, torch
         aten = torch.ops.aten
         ops = aten.logsumexp.default, aten.tensordot.default, aten.take.default, aten.linalg_pinv.atol_rtol_tensor
+        ops += (aten.scaled_dot_product_attention.default,)
         entries = lambda: [(dict(op.py_kernels), torch._decomp.decomposition_table.get(op)) for op in ops]
         stock, decomposition = entries(), torch._decomp.decomposition_table[ops[0]]
 

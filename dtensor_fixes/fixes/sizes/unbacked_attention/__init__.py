@@ -8,14 +8,8 @@ FIX = Fix(
     cause="The choice of a kernel compares the batch sizes and asks whether a length is 0.",
     change="Assert equal batch sizes at run time, and use the unfused kernel where a length may be 0.",
     affected=Releases("2.9", "2.14"),
-    patches=(
-        # 2.14 has the fault of unbacked-attention-heads too, behind this one.
-        Kernel(
-            "meta_overrides.attention:attention_with_any_heads",
-            aten("scaled_dot_product_attention.default"),
-            releases=Releases("2.14", "2.14"),
-        ),
-        Kernel("meta_overrides.attention:attention", aten("scaled_dot_product_attention.default")),
-    ),
+    patches=(Kernel("meta_overrides.attention:attention", aten("scaled_dot_product_attention.default")),),
     landmarks=("torch._dynamo.variables.torch:TorchInGraphFunctionVariable.call_function",),
+    # 2.14 has that fault too, behind this one.
+    requires=("unbacked-attention-heads",),
 )
