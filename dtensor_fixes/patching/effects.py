@@ -41,6 +41,15 @@ def note_effect(fix_id: str, op: object, detail: str) -> None:
                 listener(effect)
 
 
+def note_traced_effect(fix_id: str, op: str, detail: str) -> None:
+    """For code that Dynamo reads and does not run. The arguments must be constants."""
+    note_effect(fix_id, op, detail)
+
+
+# What `torch.compiler.assume_constant_result` sets, without importing torch: Dynamo makes the call while it traces.
+note_traced_effect._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def effects() -> list[Effect]:
     """What the fixes have changed in this process: records with `id`, `op`, `location` and `detail`."""
     return [effect for own in list(_recorded.values()) for effect in list(own.values())]

@@ -2,8 +2,9 @@ import functools
 from collections.abc import Callable
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from dtensor_fixes.patching.effects import note_effect
+from dtensor_fixes.patching.effects import note_traced_effect
 from fx_partition.chunks import split_size
 
 SplitSize = Callable[[int, int, torch.device], int | torch.SymInt]
@@ -15,8 +16,10 @@ def with_one_chunk_shortcut(original: SplitSize) -> SplitSize:
         from sdm._memory import chunk_memory_limit
 
         if device.type == "cuda" and item_bytes != 0 and not torch.is_grad_enabled():
-            if isinstance(num_items, torch.SymInt):
-                note_effect("sdm-split-size", "split_size", "no guard is put on a row count that fits in one chunk")
+            if not has_static_value(num_items):
+                note_traced_effect(
+                    "sdm-split-size", "split_size", "no guard is put on a row count that fits in one chunk"
+                )
             return split_size(num_items, torch.sym_max(chunk_memory_limit(device) // item_bytes, 1))
         return original(num_items, item_bytes, device)  # memory is not limited, so nothing is divided
 
