@@ -10,7 +10,7 @@ FIX = Fix(
         "flattened dimension as it is. The result's placements then describe other elements than the ranks hold."
     ),
     change=(
-        "Where a rank's first element or element count would differ across the reshape, the result gets the placements "
+        "Where a rank would hold other elements after the reshape than before it, the result gets the placements "
         "that do describe it. If there are none, the input is gathered over that mesh dimension first."
     ),
     errors=("is invalid for input of size",),
