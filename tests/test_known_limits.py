@@ -43,6 +43,13 @@ def test_a_write_through_the_local_tensor_of_a_gathered_view():
     assert_same(x, whole)
 
 
+@limit("`.data` cannot be told from the tensor that it aliases", when=TORCH <= (2, 13))
+@isolated(gloo=2)
+def test_a_sharded_result_into_the_data_of_a_replicated_tensor():
+    replicated = laid_out(make_mesh(2), torch.randn(4), Replicate())
+    check("the tensor", lambda x, out: (torch.amax(x, 1, out=out.data), out)[1], rows(4, 4), replicated)
+
+
 @limit("ranks cannot compare sizes while tracing")
 @isolated(fake=2)
 def test_local_map_of_uneven_shards_compiled():

@@ -3,7 +3,7 @@ import weakref
 
 import pytest
 import torch
-from torch.distributed.tensor import DTensor, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
@@ -93,6 +93,25 @@ def test_a_reduction_into_a_view():
     for placement in (Shard(0), Replicate()):
         pairs = laid_out(mesh, torch.randn(4, 3), placement), laid_out(mesh, torch.randn(6, 3), Shard(0))
         check(str(placement), lambda w, rows: (torch.sum(rows, 0, out=w[1]), w)[1], *pairs)
+
+
+@isolated(gloo=2)
+def test_out_into_an_alias_of_a_pending_sum():
+    def into_the_base(x):
+        row = x[1]
+        torch.mul(x + 1, 2, out=x)
+        return row
+
+    mesh = make_mesh(2)
+    for name, program in {
+        "data": lambda x: (torch.mul(x[:1] + 1, 2, out=x[:1].data), x)[1],
+        "slice": lambda x: (torch.mul(x[:1] + 1, 2, out=x[:1]), x)[1],
+        "base": into_the_base,
+    }.items():
+        for mode in (torch.no_grad, torch.inference_mode):
+            with mode():
+                whole = torch.randn(4, 3)
+                check(f"{name} under {mode}", program, (DTensor.from_local(whole / 2, mesh, [Partial()]), whole))
 
 
 @isolated(gloo=2)

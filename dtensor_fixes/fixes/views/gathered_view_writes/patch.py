@@ -103,21 +103,28 @@ def _following_writes(finish_op: Callable[[], object], op: torch._ops.OpOverload
     destinations = [(each, each._spec) for each in written_tensors(op, args, kwargs) if isinstance(each, DTensor)]
     result = finish_op()
     for tensor, spec in destinations:
-        if tensor._spec.placements != spec.placements and (
-            tensor._is_view() or tensor._local_tensor in GATHERED_COPIES
-        ):
+        if tensor._spec.placements != spec.placements:
             _restore_placements(op, tensor, spec)
         GATHERED_COPIES.carry_back(tensor._local_tensor)
     return result
 
 
-def _restore_placements(op: torch._ops.OpOverload, view: DTensor, spec: DTensorSpec) -> None:
-    """An `out=` tensor takes on the placements of the result, which its base knows nothing of."""
-    changes = [pair for pair in zip(view.placements, spec.placements) if pair[0] != pair[1]]
+def _restore_placements(op: torch._ops.OpOverload, out: DTensor, spec: DTensorSpec) -> None:
+    """An `out=` tensor takes on the placements of the result, which its aliases know nothing of."""
+    is_view = out._is_view() or out._local_tensor in GATHERED_COPIES
+    changes = [pair for pair in zip(out.placements, spec.placements) if pair[0] != pair[1]]
     if any(hasattr(placement, "dim") for pair in changes for placement in pair):
-        raise RuntimeError(
-            f"{op} gives a result with placements {view.placements}, which cannot be written through a view with "
-            f"{spec.placements}. Compute the result first, then copy_ it into the view."
-        )
-    view._local_tensor.copy_(into_placements(view._local_tensor, view._spec, spec))
-    view._spec = spec
+        if is_view:
+            raise RuntimeError(
+                f"{op} gives a result with placements {out.placements}, which cannot be written through a view with "
+                f"{spec.placements}. Compute the result first, then copy_ it into the view."
+            )
+    elif is_view or _has_aliases(out):
+        out._local_tensor.copy_(into_placements(out._local_tensor, out._spec, spec))
+        out._spec = spec
+
+
+def _has_aliases(tensor: torch.Tensor) -> bool:
+    """To autograd, neither `.data` nor a slice taken in inference mode is a view, and a base knows of no views."""
+    own, lone = tensor.untyped_storage(), torch.empty(0, device="meta")
+    return torch._C._storage_Use_Count(own._cdata) > torch._C._storage_Use_Count(lone.untyped_storage()._cdata)
