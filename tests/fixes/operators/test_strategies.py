@@ -4,7 +4,7 @@ import functools
 
 import torch
 import torch.nn.functional as F
-from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
@@ -172,3 +172,15 @@ def test_the_first_extremum_wins():
             for dim in (None, 0, -1):
                 check(f"argmax({dim}) of {placements}", lambda x, dim=dim: x.argmax(dim), x)
                 check(f"argmin({dim}) of {placements}", lambda x, dim=dim: x.argmin(dim, True), x)
+
+
+@needs_torch("2.11", "LocalTensorMode is missing or cannot take uneven shards")
+@isolated(fake=4)
+def test_extrema_of_uneven_shards_under_local_tensor_mode():
+    from torch.distributed._local_tensor import LocalTensorMode
+
+    whole = torch.randn(4, 5)
+    with LocalTensorMode(4):
+        x = distribute_tensor(whole.clone(), make_mesh(2, 2), [Shard(1), Shard(0)], src_data_rank=None)
+        assert torch.equal(x.argmax(0).full_tensor(), whole.argmax(0))
+        assert torch.equal(x.max(0).values.full_tensor(), whole.amax(0))

@@ -78,10 +78,12 @@ def _global_indices(spec: DTensorSpec, dim: int, device: torch.device) -> torch.
 
 def _from_all(own: torch.Tensor, mesh: DeviceMesh, mesh_dims: list[int]) -> torch.Tensor:
     """What the ranks along `mesh_dims` have, stacked."""
-    shape = [math.prod(mesh.size(mesh_dim) for mesh_dim in mesh_dims), *own.shape]
-    placements = [Shard(0) if mesh_dim in mesh_dims else Replicate() for mesh_dim in range(mesh.ndim)]
-    spec = contiguous_spec(mesh, placements, shape, own.dtype)
-    return redistribute_local_tensor(own.unsqueeze(0), spec, replicated(spec))
+    # With no spec: the sizes here are local, which under LocalTensorMode cannot be hashed.
+    stacked = own.unsqueeze(0)
+    for mesh_dim in mesh_dims:
+        if (ranks := mesh.size(mesh_dim)) > 1:
+            stacked = Shard(0)._to_replicate_tensor(stacked, mesh, mesh_dim, [ranks * stacked.size(0), *own.shape])
+    return stacked
 
 
 def _first_best(values: torch.Tensor, indices: torch.Tensor, is_max: bool) -> tuple[torch.Tensor, torch.Tensor]:
