@@ -1,5 +1,6 @@
 """Runs programs in forked processes, so that a crash or a hang is one more outcome and the sweep goes on."""
 
+import contextlib
 import functools
 import gc
 import logging
@@ -54,6 +55,9 @@ class Workers:
 
     def run_task(self, task: Task, backend: str, mesh: tuple[int, ...], flattened: bool, cpu_limit: float) -> Outcome:
         key = (backend, mesh, flattened)
+        # Mismatched collectives can kill a rank after it has answered.
+        if key in self._groups and not self._groups[key].is_alive():
+            self._groups.pop(key).stop()
         if key not in self._groups:
             self._groups[key] = _Group(*key)
         outcomes = self._groups[key].run(task, cpu_limit)
@@ -83,7 +87,8 @@ class _Group:
     def run(self, task: Task, cpu_limit: float) -> list[Outcome | None]:
         """Each rank's outcome; None for a rank that gave none."""
         for pipe in self._pipes:
-            pipe.send((task, cpu_limit))
+            with contextlib.suppress(ConnectionError):  # The rank has just died, which shows below.
+                pipe.send((task, cpu_limit))
         outcomes: dict[Connection, Outcome] = {}
         timeout: float = ANSWER_TIMEOUT_S
         while (waiting := [pipe for pipe in self._pipes if pipe not in outcomes]) and wait(waiting, timeout):
@@ -95,6 +100,9 @@ class _Group:
             if outcomes[pipe].verdict == "error":
                 timeout = FAILURE_TIMEOUT_S
         return [outcomes.get(pipe) for pipe in self._pipes]
+
+    def is_alive(self) -> bool:
+        return all(process.is_alive() for process in self._processes)
 
     def stop(self) -> None:
         for process in self._processes:
