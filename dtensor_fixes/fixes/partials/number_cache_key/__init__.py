@@ -25,5 +25,5 @@ FIX = Fix(
         Decorate(f"{DISPATCHER}.redistribute_local_args", "fitting_plans_to_scalars", reads=_OP_INFO),
     ),
     landmarks=(f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path",),
-    requires=("in-place-redistribution", "partial-arithmetic"),
+    requires=("in-place-redistribution", "integer-partial", "partial-arithmetic"),
 )
