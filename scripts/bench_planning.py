@@ -1,6 +1,7 @@
 """What planning and warm ops cost, patched over stock: `python -m scripts.bench_planning`.
 
-Each side runs in fresh forks, on a fake process group. A figure is the ratio of the least CPU times.
+In each turn the two sides run in fresh forks, on a fake process group, at the same time and on the same core. So both meet
+the same changes in the machine's speed. A figure is the median of the turns' ratios of CPU time.
 """
 
 import argparse
@@ -8,8 +9,11 @@ import gc
 import logging
 import math
 import multiprocessing
+import os
+import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 import torch._dynamo
@@ -23,6 +27,8 @@ import dtensor_fixes
 
 Make = Callable[[int], DTensor]
 FSDP_TP = (_StridedShard(0, split_factor=2), Shard(0))
+FORK = multiprocessing.get_context("fork")
+BOTH_READY = FORK.Barrier(2)
 
 
 def optimizer_step(make: Make, count: int) -> None:
@@ -75,23 +81,32 @@ def cpu_seconds(row: str, patched: bool) -> float:
         return DTensor.from_local(torch.ones(2, columns), mesh, placements)
 
     work(make, 1)  # pays for torch's lazy imports
+    BOTH_READY.wait(timeout=120)
     start = time.process_time()
     work(make, count)
     return time.process_time() - start
 
 
+def turn(row: str, control: bool) -> list[float]:
+    with ProcessPoolExecutor(2, FORK) as forks:
+        return list(forks.map(cpu_seconds, [row, row], [False, not control]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=3, help="forks for each side of each row (default: %(default)s)")
-    turns = parser.parse_args().turns
+    parser.add_argument("--turns", type=int, default=7, help="for each row (default: %(default)s)")
+    parser.add_argument("--control", action="store_true", help="run stock on both sides, to show the noise")
+    options = parser.parse_args()
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     gc.freeze()  # or each fork's collector would walk all of torch
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as forks:
-        for row in ROWS:
-            samples = [[forks.apply(cpu_seconds, (row, patched)) for patched in (False, True)] for _ in range(turns)]
-            stock, patched = map(min, zip(*samples))
-            print(f"{row}: {patched / stock:.2f}x stock's {1000 * stock:.0f} ms", flush=True)
+    for row in ROWS:
+        turns = [turn(row, options.control) for _ in range(options.turns)]
+        ratios = [patched / stock for stock, patched in turns]
+        stock_ms = 1000 * statistics.median(stock for stock, _ in turns)
+        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+        print(f"{row}: {statistics.median(ratios):.3f}x ({spread}) stock's {stock_ms:.0f} ms", flush=True)
 
 
 if __name__ == "__main__":
