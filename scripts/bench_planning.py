@@ -1,7 +1,7 @@
 """What planning and warm ops cost, patched over stock: `python -m scripts.bench_planning`.
 
-In each turn the two sides run in fresh forks, on a fake process group, at the same time and on the same core. So both meet
-the same changes in the machine's speed. A figure is the median of the turns' ratios of CPU time.
+In each turn the two sides run in fresh forks, on a fake process group, at the same time and on the same core. So both
+meet the same changes in the machine's speed. A figure is the median of the turns' ratios of CPU time.
 """
 
 import argparse

@@ -64,7 +64,7 @@ def section(fix: Fix) -> str:
         "Needed on": releases(fix),
         "Cause": plain(fix.cause),
         "Repair": plain(fix.change),
-        "Workaround": plain(fix.workaround),
+        f"Workaround on {fix.workaround_on}" if fix.workaround_on else "Workaround": plain(fix.workaround),
         "Requires": ", ".join(f"[`{name}`](#{name})" for name in fix.requires),
         "Upstream": ", ".join(map(link, fix.reports)),
     }

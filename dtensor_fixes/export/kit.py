@@ -20,6 +20,10 @@ def name_of_test_file(fix: Fix) -> str:
     return f"test_{fix.id}.py"
 
 
+def installed_workaround(fix: Fix) -> str:
+    return fix.workaround_for(installed_version(fix.library))
+
+
 class Kit(NamedTuple):
     fix: Fix
     # Those of the fix, and of the fixes that it requires.
@@ -33,7 +37,7 @@ class Kit(NamedTuple):
     def files(self) -> dict[str, str]:
         """The text of each file, by name."""
         files = {DIFF_FILE: self.diff, name_of_test_file(self.fix): self.test, "PR.md": _description(self)}
-        return {**files, "ISSUE.md": _bug_report(self)} if self.fix.workaround else files
+        return {**files, "ISSUE.md": _bug_report(self)} if installed_workaround(self.fix) else files
 
 
 def make_kit(catalog: Catalog, fix: Fix, edits: Mapping[Fix, list[Edit]]) -> Kit:
@@ -47,7 +51,7 @@ def make_kit(catalog: Catalog, fix: Fix, edits: Mapping[Fix, list[Edit]]) -> Kit
 
 
 def _description(kit: Kit) -> str:
-    fix = kit.fix
+    fix, workaround = kit.fix, installed_workaround(kit.fix)
     summaries = [edit.summary for edit in kit.edits[fix]]
     summaries += [f"Removes `{name}`, which has no caller left" for name in kit.removed]
     included = [f"- {each.symptom.rstrip('.')}. {each.change}" for each in kit.edits if each != fix]
@@ -63,7 +67,7 @@ def _description(kit: Kit) -> str:
         "Symptom": _symptom(fix),
         "Root cause": fix.cause,
         "The change": f"{fix.change}\n\n" + "\n".join(f"- {each}" for each in dict.fromkeys(summaries)),
-        "This is a workaround": fix.workaround and f"{fix.workaround} `ISSUE.md` reports the fault itself.",
+        "This is a workaround": workaround and f"{workaround} `ISSUE.md` reports the fault itself.",
         "Changes that it needs, included in the diff": "\n".join(included),
         "Test plan": test_plan,
         "Affected releases": f"{fix.library} {fix.affected}. The diff is against {_version(fix)}.",

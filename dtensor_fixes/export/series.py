@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dtensor_fixes.export.diff import Editor, Files, diff_between
 from dtensor_fixes.export.edits import Edit
+from dtensor_fixes.export.kit import installed_workaround
 from dtensor_fixes.patching.record import Fix
 
 _SHARED_BODY = (
@@ -48,7 +49,8 @@ def make_series(edits: Mapping[Fix, list[Edit]]) -> dict[str, str]:
 
 
 def _paragraphs(fix: Fix) -> list[str]:
-    return [fix.cause, fix.change, *([f"This is a workaround. {fix.workaround}"] if fix.workaround else [])]
+    workaround = installed_workaround(fix)
+    return [fix.cause, fix.change, *([f"This is a workaround. {workaround}"] if workaround else [])]
 
 
 def _mail(step: _Step, position: str, diff: str) -> str:

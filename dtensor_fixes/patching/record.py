@@ -171,6 +171,8 @@ class Fix(NamedTuple):
     requires: tuple[str, ...] = ()
     # Why the patches leave the cause as it is, if they do. The kit then says so, and has a bug report too.
     workaround: str = ""
+    # The releases of which that is true, if not of all.
+    workaround_on: Releases | None = None
 
     @property
     def name(self) -> str:
@@ -184,6 +186,9 @@ class Fix(NamedTuple):
     @property
     def targets(self) -> tuple[Target, ...]:
         return tuple(dict.fromkeys([*(patch.target for patch in self.patches), *self.witnesses, *self.landmarks]))
+
+    def workaround_for(self, version: str) -> str:
+        return self.workaround if self.workaround_on is None or self.workaround_on.include(version) else ""
 
     def patches_for(self, version: str) -> tuple[Patch, ...]:
         if not self.affected.include(version):

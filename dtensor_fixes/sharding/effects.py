@@ -155,6 +155,16 @@ def note_if_sharded(fix_id: str, op: object, dims: Collection[int], what: str) -
         _note_change(fix_id, what)
 
 
+def note_dropped(fix_id: str, op: object, inputs: Sequence[DTensorSpec], what: str) -> None:
+    """For a candidate that is no longer offered, which is taken to matter if it leaves a split input as it is."""
+    if not _this_thread.schemas:  # No fix that needs the hook is enabled, so the call is not known.
+        note_effect(fix_id, op, what)
+        return
+    pairs = zip(specs_in(_this_thread.schemas[-1].args_schema), inputs)
+    if any(given.placements == used.placements and not given.is_replicated() for given, used in pairs):
+        _note_change(fix_id, what)
+
+
 def _note_change(fix_id: str, what: str) -> None:
     if _this_thread.plans:
         _this_thread.plans[-1].setdefault(fix_id, what)

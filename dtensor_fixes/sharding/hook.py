@@ -26,7 +26,6 @@ from dtensor_fixes.sharding.plans import (
     with_input_specs,
     with_placement,
 )
-from dtensor_fixes.sharding.strategies import has_strategy
 
 Propagate = Callable[[Any, OpSchema], OutputSharding]
 # The position of an input, and a mesh dimension to replicate it over.
@@ -108,8 +107,7 @@ def _concerns_of(schema: OpSchema, sharding: OutputSharding) -> set[str | None]:
     if sharding.needs_redistribute:
         specs += specs_in(sharding.redistribute_schema.args_schema)
     classes = {type(placement) for spec in specs for placement in spec.placements}
-    names = {base.__name__ for each in classes for base in each.__mro__}
-    return {None, *names} if has_strategy(schema.op) else {None, "decomposition", *names}
+    return {None, *(base.__name__ for each in classes for base in each.__mro__)}
 
 
 def _cheapest_remedy(plan: Plan, mesh_dims: list[int]) -> Remedy:

@@ -14,6 +14,13 @@ DISPATCHER = "torch.distributed.tensor._dispatch:OpDispatcher"
 PYTHON_DISPATCH = Releases("2.9", "2.9")
 NATIVE_DISPATCH = Releases("2.10")
 
+EXPAND = "torch.distributed.tensor._ops.utils:expand_to_full_mesh_op_strategy"
+# From 2.14 the strategies of all ops but stack, unbind and the reshapes go through that function, which takes a filter.
+FULL_MESH_STRATEGIES = Releases("2.9", "2.13")
+SINGLE_DIM_STRATEGIES = Releases("2.14")
+# The `workaround` of a fix that consists of rules.
+REVIEW_ONLY = "The strategies still offer the unsound placements; a review of the finished plan rejects them."
+
 _SCHEMA = "torch.distributed.tensor._op_schema"
 _PLAN_ATTRIBUTES = (
     *attributes(f"{_SCHEMA}:OpSchema", "op args_schema args_spec kwargs_schema schema_info"),
@@ -25,8 +32,7 @@ _PLAN_ATTRIBUTES = (
 class _Stage(Extend):
     """A step of the hook. With no `ops`, it is for every operator but `except_ops`.
 
-    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs. With
-    "decomposition", it sees only those of ops that have no strategy of their own.
+    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs.
     """
 
     hook = "dtensor_fixes.sharding.hook:planning_with"

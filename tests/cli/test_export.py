@@ -8,6 +8,7 @@ import torch
 
 from dtensor_fixes._process import CATALOG
 from dtensor_fixes.cli import main
+from dtensor_fixes.export.kit import installed_workaround
 from dtensor_fixes.export.verify import problem_with, run_tests
 from dtensor_fixes.patching.recognition import installed_version
 from dtensor_fixes.reproducers.harness import isolated
@@ -33,11 +34,11 @@ def test_every_needed_fix_has_a_kit_that_applies_and_stands_alone(exported):
     assert all(f"{fix.id}: skipped, not needed" in output for fix in CATALOG if fix not in NEEDED)
     for fix in NEEDED:
         kit = folder / fix.id
-        report = {"ISSUE.md"} if fix.workaround else set()
+        report = {"ISSUE.md"} if installed_workaround(fix) else set()
         assert {path.name for path in kit.iterdir()} == {"PR.md", "fix.diff", f"test_{fix.id}.py", *report}
         description = (kit / "PR.md").read_text()
         assert fix.cause in description and "It has not been run" in description
-        assert ("This is a workaround" in description) == bool(fix.workaround)
+        assert ("This is a workaround" in description) == bool(report)
         for path in kit.iterdir():
             assert not re.search(r"dtensor_fixes|fx_partition|meta_overrides|__\d+__", path.read_text()), path
         subprocess.run(["patch", "-p1", "--dry-run", "--silent", "-i", kit / "fix.diff"], cwd=SITE_PACKAGES, check=True)

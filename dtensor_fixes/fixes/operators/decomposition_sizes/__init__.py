@@ -1,5 +1,6 @@
-from dtensor_fixes.patching.record import Fix, Releases
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+_DERIVE = "torch.distributed.tensor._decompositions:DecompShardingStrategy.propagate_strategy"
 
 FIX = Fix(
     id="decomposition-sizes",
@@ -10,12 +11,11 @@ FIX = Fix(
         "tensors. Nothing checks that numbers derived from sizes stay the same, that the shards are even where "
         "their means are averaged, or that the op accepts the local shapes at all."
     ),
-    change="It is traced with the shapes of shards too. If it then computes anything else, the inputs are gathered.",
-    workaround=(
-        "The decomposition still reads sizes while it is traced. Plans that depend on them are rejected afterwards."
-    ),
+    change="It is traced with the shapes of shards too. A candidate with which it computes anything else is dropped.",
     affected=Releases("2.11"),
-    patches=(Rule("depends_on_local_size", concerns="decomposition"),),
-    landmarks=("torch.distributed.tensor._decompositions:DecompShardingStrategy.has_decomp",),
+    patches=(
+        Decorate(_DERIVE, "checking_local_sizes_statically", Releases("2.11", "2.11")),
+        Decorate(_DERIVE, "checking_local_sizes", Releases("2.12")),
+    ),
     requires=("in-place-redistribution",),
 )

@@ -1,13 +1,18 @@
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+from torch.distributed.tensor._op_schema import OpSchema, OpSpec, OpStrategy
+from torch.distributed.tensor._sharding_prop import _select_min_cost_strategy
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from dtensor_fixes.sharding.effects import note_dropped
 from dtensor_fixes.sharding.partials import pending_reduction
-from dtensor_fixes.sharding.plans import Plan, named_arguments, specs_in, with_specs
+from dtensor_fixes.sharding.plans import named_arguments, specs_in, with_specs
 from dtensor_fixes.sharding.shard_sizes import has_equal_shards, local_shape, sharded_dim
 from dtensor_fixes.sharding.strategies import has_strategy
 
@@ -32,41 +37,83 @@ class NumbersUsed(TorchDispatchMode):
         return func(*args, **kwargs)
 
 
-def depends_on_local_size(plan: Plan, mesh_dim: int) -> bool:
-    mesh = plan.used[0].mesh
-    if mesh.size(mesh_dim) == 1:
+def checking_local_sizes(derive: Callable[..., OpStrategy | None]) -> Callable[..., OpStrategy | None]:
+    @functools.wraps(derive)
+    def propagate_strategy(self: Any, op_schema: OpSchema, *args: Any, **kwargs: Any) -> OpStrategy | None:
+        return _with_sound_choice(op_schema, derive(self, op_schema, *args, **kwargs))
+
+    return propagate_strategy
+
+
+def checking_local_sizes_statically(derive: Callable[..., OpStrategy | None]) -> Callable[..., OpStrategy | None]:
+    """For a release in which it is a static method."""
+
+    @functools.wraps(derive)
+    def propagate_strategy(op_schema: OpSchema, sharding_prop: Any) -> OpStrategy | None:
+        return _with_sound_choice(op_schema, derive(op_schema, sharding_prop))
+
+    return propagate_strategy
+
+
+def _with_sound_choice(op_schema: OpSchema, strategy: OpStrategy | None) -> OpStrategy | None:
+    """Drops the cheapest candidate until it is one that local tensors can run. Tracing them all would be slow."""
+    while strategy is not None and strategy.strategies:
+        cheapest = _select_min_cost_strategy(strategy, op_schema)
+        if not _depends_on_local_size(op_schema, cheapest):
+            return strategy
+        note_dropped("decomposition-sizes", op_schema.op, cheapest.input_specs, "it would read a shard's size")
+        strategy = OpStrategy([candidate for candidate in strategy.strategies if candidate is not cheapest])
+    return None
+
+
+def _depends_on_local_size(op_schema: OpSchema, candidate: OpSpec) -> bool:
+    given, outputs = specs_in(op_schema.args_schema), specs_in(candidate.output_specs)
+    inputs = [used.shallow_copy_with_tensor_meta(spec.tensor_meta) for spec, used in zip(given, candidate.input_specs)]
+    if not inputs or not outputs:
         return False
-    shards = [(spec, dim) for spec in plan.used if (dim := sharded_dim(spec, mesh_dim)) is not None]
-    if not shards or len(plan.used) != len(specs_in(plan.schema.args_schema)):
+    mesh = inputs[0].mesh
+    is_sharded, is_even = False, True
+    for mesh_dim in range(mesh.ndim):
+        shards = [(spec, dim) for spec in inputs if (dim := sharded_dim(spec, mesh_dim)) is not None]
+        if shards and mesh.size(mesh_dim) > 1:
+            is_sharded = True
+            if not all(has_equal_shards(spec, dim) for spec, dim in shards):
+                is_even = False
+                if any(pending_reduction(spec.placements[mesh_dim]) == "avg" for spec in outputs):
+                    return True
+    # With symbolic sizes, tracing again would add guards.
+    if not is_sharded or not all(isinstance(size, int) for spec in inputs for size in spec.shape):
         return False
-    is_even = all(has_equal_shards(spec, dim) for spec, dim in shards)
-    if not is_even and any(pending_reduction(spec.placements[mesh_dim]) == "avg" for spec in plan.outputs):
-        return True
-    if not all(isinstance(size, int) for spec in plan.used for size in spec.shape):
-        return False  # tracing again would put guards on the sizes
     # All ranks ask about the same ranks, so that they decide alike.
     corners = [[0] * mesh.ndim] if is_even else [[0] * mesh.ndim, [ranks - 1 for ranks in mesh.shape]]
-    numbers, _ = _trace(plan, None)
+    numbers, results = _trace(op_schema, inputs, None)
+    outputs = [
+        spec.shallow_copy_with_tensor_meta(TensorMeta(result.shape, result.stride(), result.dtype))
+        for spec, result in zip(outputs, results)
+    ]
     for corner in corners:
         try:
-            traced = _trace(plan, corner)
+            local_numbers, local_results = _trace(op_schema, inputs, corner)
         except (RuntimeError, IndexError, ValueError, AssertionError, ZeroDivisionError):
             return True  # the op refuses that rank's local tensors
-        if traced != (numbers, [local_shape(spec, corner) for spec in plan.outputs]):
+        shapes = [list(result.shape) for result in local_results]
+        if local_numbers != numbers or shapes != [local_shape(spec, corner) for spec in outputs]:
             return True
     return False
 
 
-def _trace(plan: Plan, coordinate: list[int] | None) -> tuple[list[str], list[list[int]]]:
-    """The numbers that the op uses and the shapes of its results, for the rank at `coordinate` or for whole tensors."""
+def _trace(
+    op_schema: OpSchema, inputs: list[DTensorSpec], coordinate: list[int] | None
+) -> tuple[list[str], list[torch.Tensor]]:
+    """The numbers that the op uses and its meta results, for the rank at `coordinate` or for whole tensors."""
 
     def empty(spec: DTensorSpec) -> torch.Tensor:
         shape = spec.shape if coordinate is None else local_shape(spec, coordinate)
         return torch.empty(shape, dtype=spec.tensor_meta.dtype, device="meta")
 
-    inputs = with_specs(plan.schema.args_schema, plan.used), plan.schema.kwargs_schema
+    specs = with_specs(op_schema.args_schema, inputs), op_schema.kwargs_schema
     with _disable_current_modes():
-        args, kwargs = tree_map_only(DTensorSpec, empty, inputs, is_leaf=lambda each: isinstance(each, DTensorSpec))
+        args, kwargs = tree_map_only(DTensorSpec, empty, specs, is_leaf=lambda each: isinstance(each, DTensorSpec))
         with NumbersUsed() as mode:
-            results = tree_leaves(plan.schema.op(*args, **kwargs))
-    return mode.numbers, [list(each.shape) for each in results if isinstance(each, torch.Tensor)]
+            results = tree_leaves(op_schema.op(*args, **kwargs))
+    return mode.numbers, [each for each in results if isinstance(each, torch.Tensor)]

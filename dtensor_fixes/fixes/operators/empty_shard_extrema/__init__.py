@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
 
 FIX = Fix(
     id="empty-shard-extrema",
@@ -9,8 +9,12 @@ FIX = Fix(
         "The strategy has each rank take the extremum of its own shard. Uneven sharding can leave a rank with no "
         "elements, such as the last of three ranks with four rows, and nothing has no extremum."
     ),
-    change="Where any rank's shard of a reduced dimension is empty, all ranks gather that dimension first.",
-    workaround="The strategy still offers the unsound placements; a review of the finished plan rejects them.",
+    change="A dimension of which any rank's shard would be empty is not sharded while it is reduced.",
+    workaround=REVIEW_ONLY,
+    workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
-    patches=(Rule("takes_extremum_of_nothing", concerns="Partial"),),
+    patches=(
+        Rule("takes_extremum_of_nothing", concerns="Partial", releases=FULL_MESH_STRATEGIES),
+        Decorate(EXPAND, "offering_no_empty_extrema", SINGLE_DIM_STRATEGIES),
+    ),
 )

@@ -1,9 +1,7 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
 
 _MODULE = "torch.distributed.tensor._ops._tensor_ops"
-# How the strategies of these ops are written.
-_FULL_MESH, _SINGLE_DIM = Releases("2.9", "2.13"), Releases("2.14")
 
 FIX = Fix(
     id="gather-pairing",
@@ -14,11 +12,19 @@ FIX = Fix(
         "sizes there. Tensors of different lengths are cut at different rows."
     ),
     change="The tensors are not sharded together along a dimension in which their lengths differ.",
+    workaround=REVIEW_ONLY,
+    workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule("pairs_other_rows", aten("gather.default scatter_add.default scatter_add_.default"), releases=_FULL_MESH),
-        Decorate(f"{_MODULE}:gather_single_dim_strategy", "sharding_equal_lengths", _SINGLE_DIM, "tables"),
-        Decorate(f"{_MODULE}:scatter_add_single_dim_strategy", "sharding_equal_lengths", _SINGLE_DIM, "tables"),
+        Rule(
+            "pairs_other_rows",
+            aten("gather.default scatter_add.default scatter_add_.default"),
+            releases=FULL_MESH_STRATEGIES,
+        ),
+        Decorate(f"{_MODULE}:gather_single_dim_strategy", "sharding_equal_lengths", SINGLE_DIM_STRATEGIES, "tables"),
+        Decorate(
+            f"{_MODULE}:scatter_add_single_dim_strategy", "sharding_equal_lengths", SINGLE_DIM_STRATEGIES, "tables"
+        ),
     ),
     requires=("in-place-redistribution",),
 )

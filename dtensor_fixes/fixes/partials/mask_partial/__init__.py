@@ -1,7 +1,8 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
 
 _LOOKUPS = aten("embedding gather")
+_FOLLOW = "torch.distributed.tensor._ops._tensor_ops:_derive_follow_placements_from_tuple_strategy"
 
 FIX = Fix(
     id="mask-partial",
@@ -13,15 +14,18 @@ FIX = Fix(
         "their values as if they were indices."
     ),
     change=(
-        "A table is gathered until one plain cut of its rows remains. A masked partial is reduced before an op that "
-        "would convert another operand to it."
+        "A lookup is masked only where one plain cut of the table's rows remains. A masked partial is reduced before "
+        "an op that would convert another operand to it."
     ),
     errors=("MaskBuffer has been materialized with conflicting data",),
-    workaround="The strategy still offers the unsound placements; a review of the finished plan rejects them.",
+    workaround=REVIEW_ONLY,
+    workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule("looks_up_in_scattered_rows", _LOOKUPS, concerns="Partial"),
-        Rule("masks_values", except_ops=_LOOKUPS, concerns="Partial"),
+        Rule("looks_up_in_scattered_rows", _LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
+        Rule("masks_values", except_ops=_LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
+        Decorate(EXPAND, "masking_only_indices", SINGLE_DIM_STRATEGIES),
+        Decorate(_FOLLOW, "following_no_mask", SINGLE_DIM_STRATEGIES),
     ),
     requires=("in-place-redistribution", "lookup-mask"),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Reroute, Rule
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Reroute, Rule
 
 _ADDITIONS = aten("add add_ sub sub_ _foreach_add _foreach_add_ _foreach_sub _foreach_sub_")
 _EXTREMA = aten("maximum minimum _foreach_maximum _foreach_maximum_ _foreach_minimum _foreach_minimum_")
@@ -15,7 +15,7 @@ FIX = Fix(
         "terms of one reduction as those of another."
     ),
     change="Such a plan is made again with the input reduced first. Plans that were sound stay as they are.",
-    workaround="The strategies still offer the unsound placements; a review of the finished plan rejects them.",
+    workaround=REVIEW_ONLY,
     affected=Releases("2.9"),
     patches=(
         Rule("relabels_terms", concerns="Partial"),

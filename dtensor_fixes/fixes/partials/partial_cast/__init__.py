@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Rule
 
 # They take only a shape from their input.
 _SHAPE_READERS = aten("empty_like new_empty new_empty_strided new_full new_ones new_zeros")
@@ -16,7 +16,7 @@ FIX = Fix(
         "Any op that would carry a pending reduction into a dtype with which it does not commute reduces first. "
         "Casts between floating dtypes still need no collective."
     ),
-    workaround="The strategies still offer the unsound placements; a review of the finished plan rejects them.",
+    workaround=REVIEW_ONLY,
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#172696",),
     patches=(Rule("casts_terms", except_ops=_SHAPE_READERS, concerns="Partial"),),

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Rule
 
 FIX = Fix(
     id="reduction-order",
@@ -14,6 +14,7 @@ FIX = Fix(
         "A reduction stays pending only through an op that commutes with it; otherwise it is carried out first. "
         "Shards whose results cannot be combined are gathered first."
     ),
+    workaround=REVIEW_ONLY,
     affected=Releases("2.9", "2.13"),
     patches=(
         Rule("sums_out_of_order", aten("sum nansum"), concerns="Partial"),
