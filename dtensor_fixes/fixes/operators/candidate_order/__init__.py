@@ -1,0 +1,20 @@
+from dtensor_fixes.patching.record import Decorate, Fix, Releases
+
+FIX = Fix(
+    id="candidate-order",
+    symptom="Ranks choose different placements for an op on a Partial, and then mix up their shards or hang",
+    silent=True,
+    cause=(
+        "For an op that is planned through its decomposition, the candidate placements are taken from a set. The hash "
+        "of a Partial is that of a string, which differs from process to process, and of candidates that cost the same "
+        "the first wins."
+    ),
+    change="Where a Partial is among them, the candidates are sorted.",
+    affected=Releases("2.11"),
+    patches=(
+        Decorate(
+            "torch.distributed.tensor._decompositions:DecompShardingStrategy._get_candidate_placements",
+            by="in_one_order",
+        ),
+    ),
+)
