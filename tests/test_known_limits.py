@@ -29,6 +29,13 @@ def test_a_factory_with_a_partial_placement():
     assert_same(ones(1, device_mesh=make_mesh(2), placements=[Partial()]), torch.ones(1))
 
 
+@limit("item() reads the local value, and one_hot calls it from C++")
+@isolated(gloo=2)
+def test_one_hot_counts_the_classes_of_all_shards():
+    labels, whole = laid_out(make_mesh(2), torch.tensor([0, 1, 2, 3]), Shard(0))
+    assert F.one_hot(labels).shape == F.one_hot(whole).shape, "silently wrong"
+
+
 @limit("a gathered view is a copy")
 @isolated(gloo=2)
 def test_a_gathered_view_follows_its_base():

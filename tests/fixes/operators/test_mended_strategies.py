@@ -1,14 +1,15 @@
-"""logsumexp-keepdim and gather-pairing."""
+"""Fixes that take unsound options out of a strategy."""
 
 import itertools
 
 import torch
-from torch.distributed.tensor import Replicate, Shard
+import torch.nn.functional as F
+from torch.distributed.tensor import Partial, Replicate, Shard
 
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
 from tests.fixes.collectives import with_collectives
-from tests.fixes.pending import check, laid_out
+from tests.fixes.pending import check, check_with_gradient, laid_out, pending
 from tests.releases import needs_torch
 
 
@@ -49,3 +50,46 @@ def test_an_index_of_the_same_length_stays_sharded():
     x, at = (laid_out(mesh, each, Shard(0)) for each in (torch.randn(4, 3), torch.tensor([[0], [2], [1], [0]])))
     check("gather", lambda x, at: x.gather(1, at), x, at)
     assert not with_collectives(torch.gather, x[0], 1, at[0])[1]
+
+
+@isolated(gloo=3)
+def test_extrema_with_an_empty_shard():
+    mesh = make_mesh(3)
+    programs = {
+        "max": torch.max,
+        "amin": lambda x: x.amin(0),
+        "infinity norm": lambda x: torch.linalg.vector_norm(x, torch.inf),
+        "foreach": lambda x: torch._foreach_norm([x, x.t()], torch.inf)[1],
+        "aminmax": lambda x: x.aminmax(dim=0).max,
+        "dist": lambda x: torch.dist(x, x * 2, torch.inf),
+    }
+    full = check("five rows", torch.max, laid_out(mesh, torch.randn(5, 6), Shard(0)))
+    assert full.placements == (Partial("max"),) and not has_acted("empty-shard-extrema")
+    for name, program in programs.items():
+        check(name, program, laid_out(mesh, torch.randn(4, 6), Shard(0)))
+    assert has_acted("empty-shard-extrema")
+
+
+@isolated(gloo=2)
+def test_stacking_the_result_of_a_lookup():
+    mesh = make_mesh(2)
+    table, tokens = laid_out(mesh, torch.randn(8, 3), Shard(0)), laid_out(mesh, torch.tensor([7, 1, 4]))
+    others = {"replicated": laid_out(mesh, torch.randn(3, 3)), "pending": pending(mesh, "sum", (3, 3))}
+    for name, other in others.items():
+        check(name, lambda w, at, x: torch.stack([F.embedding(at, w), x]), table, tokens, other)
+        check(name, lambda w, at, x: torch.stack([x, F.embedding(at, w), x]), table, tokens, other)
+
+
+@isolated(gloo=2)
+def test_only_frequencies_keep_the_tokens_from_being_sharded():
+    mesh, whole = make_mesh(2), torch.tensor([[1, 2], [1, 1]])
+    for dim, by_frequency in itertools.product((0, 1), (False, True)):
+        tokens, _ = laid_out(mesh, whole, Shard(dim))
+
+        def look_up(table, tokens=tokens, by_frequency=by_frequency):
+            return F.embedding(
+                tokens if hasattr(table, "placements") else whole, table, scale_grad_by_freq=by_frequency
+            )
+
+        check_with_gradient(f"{dim} {by_frequency}", look_up, laid_out(mesh, torch.randn(4, 3)))
+        assert has_acted("embedding-frequencies") == (by_frequency or dim == 1)
