@@ -8,6 +8,7 @@ Plans are cached, so none of this runs when an op repeats. It sees only what all
 """
 
 import functools
+import itertools
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -112,8 +113,11 @@ def _concerns_of(schema: OpSchema, sharding: OutputSharding) -> set[str | None]:
 
 def _cheapest_remedy(plan: Plan, mesh_dims: list[int]) -> Remedy:
     """One mesh dimension at a time, and a reduction before a gather: that is often enough for the others too."""
-    for wanted in (lambda placement: placement.is_partial(), lambda placement: not placement.is_replicate()):
-        for mesh_dim in mesh_dims:
+    # A strategy may shard replicated inputs, which is free, as long as another mesh dimension needs a redistribution.
+    others = [mesh_dim for mesh_dim in range(len(plan.given[0].placements)) if mesh_dim not in mesh_dims]
+    kinds = (lambda placement: placement.is_partial(), lambda placement: not placement.is_replicate())
+    for candidates, wanted in itertools.product((mesh_dims, others), kinds):
+        for mesh_dim in candidates:
             inputs = [n for n, spec in zip(plan.positions, plan.given) if wanted(spec.placements[mesh_dim])]
             if inputs:
                 return [(n, mesh_dim) for n in inputs]

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 import torch
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._sharding_prop import ShardingPropagator
 from torch.distributed.tensor.experimental import register_sharding
 
@@ -111,3 +111,19 @@ def test_revert_restores_torchs_tables_and_a_users_strategy_outlasts_ours():
     for switch in (dtensor_fixes.revert, dtensor_fixes.apply):
         switch()
         assert tables()["op_strategy_funcs"][op] is theirs
+
+
+@isolated(gloo=4)
+def test_a_rule_may_object_where_the_inputs_are_replicated_already():
+    """The strategy shards them itself, as long as the other mesh dimension needs a redistribution."""
+    mesh = make_mesh(2, 2)
+    terms, images, weight = torch.randn(2, 3, 4, 1), torch.randn(2, 9, 4, 9), torch.randn(3, 3, 1, 9)
+    options = [3], [1, 1], [0, 0], [1, 1], False, [0, 0], 3, [True] * 3
+    gradients = torch.ops.aten.convolution_backward(
+        DTensor.from_local(terms, mesh, [Partial(), Partial()]),
+        distribute_tensor(images, mesh, [Shard(3), Replicate()]),
+        distribute_tensor(weight, mesh, [Replicate(), Replicate()]),
+        *options,
+    )
+    expected = torch.ops.aten.convolution_backward(4 * terms, images, weight, *options)
+    torch.testing.assert_close([gradient.full_tensor() for gradient in gradients], list(expected))
