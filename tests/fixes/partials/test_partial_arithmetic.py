@@ -1,7 +1,8 @@
 """partial-arithmetic, negative-norm-partial and partial-split-order."""
 
 import torch
-from torch.distributed.tensor import Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor.placement_types import _StridedShard
 
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
 from tests.fixes.collectives import with_collectives
@@ -59,3 +60,18 @@ def test_linear_ops_need_no_collective():
     (x, _), (y, _), (scale, _) = pending(mesh, "sum"), pending(mesh, "sum"), laid_out(mesh, torch.randn(4))
     result, collectives = with_collectives(lambda: ((x + y) * scale * 2).sum())
     assert result.placements[0].is_partial() and not collectives
+
+
+@isolated(gloo=4)
+def test_a_sum_beside_a_shard_of_the_same_mesh_dimension():
+    """The operand with the most shards leads, and the other is to follow it into its Partial."""
+    mesh, term = make_mesh(2, 2), torch.randn(4, 8)
+    rows = DTensor.from_local(term.chunk(2)[mesh.get_local_rank(0)].clone(), mesh, [Shard(0), Partial()]), 2 * term
+    interleaved = [_StridedShard(1, split_factor=2)] if TORCH >= (2, 11) else []
+    for placement in (Shard(0), Shard(1), *interleaved):
+        other = laid_out(mesh, torch.randn(4, 8), Replicate(), placement)
+        check(f"add {placement}", torch.add, rows, other)
+        check(f"sub_ {placement}", lambda x, y: x.clone().sub_(y), rows, other)
+        check(f"copy_ {placement}", lambda x, y: x.clone().copy_(y), rows, other)
+        check(f"foreach {placement}", lambda x, y: torch._foreach_add([x, y], [y, x])[0], rows, other)
+        check_with_gradient(f"add {placement}", lambda y: rows[0 if isinstance(y, DTensor) else 1] + y, other)

@@ -12,13 +12,14 @@ FIX = Fix(
     cause=(
         "Strategies run some ops on each rank's term although they do not distribute over the reduction: adding a "
         "number to a sum, adding norms, dividing by a sum, a threshold that is not monotonic. Others relabel the "
-        "terms of one reduction as those of another."
+        "terms of one reduction as those of another, or ask for a shard as a Partial."
     ),
     change="Such a plan is made again with the input reduced first. Plans that were sound stay as they are.",
     workaround=REVIEW_ONLY,
     affected=Releases("2.9"),
     patches=(
         Rule("relabels_terms", concerns="Partial"),
+        Rule("turns_shard_into_terms", concerns="Partial"),
         Rule("hides_reduction", aten("index index_select"), concerns="Partial"),
         Rule("adds_to_every_term", _ADDITIONS, concerns="Partial"),
         Rule("copies_into_every_term", aten("copy copy_ _foreach_copy_"), concerns="Partial"),

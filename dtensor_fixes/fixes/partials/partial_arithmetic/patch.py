@@ -12,6 +12,7 @@ from torch.distributed.tensor.placement_types import Partial
 
 from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
 from dtensor_fixes.sharding.plans import Plan, reduced
+from dtensor_fixes.sharding.shard_sizes import sharded_dim
 from dtensor_fixes.sharding.writes import into_placements
 
 
@@ -31,6 +32,18 @@ def relabels_terms(plan: Plan, mesh_dim: int) -> bool:
     """The terms of one reduction are not those of another, and torch cannot split a value into factors."""
     changes = zip(_reductions(plan.given, mesh_dim), _reductions(plan.used, mesh_dim))
     return any(after and before != after and (before or after == "product") for before, after in changes)
+
+
+def turns_shard_into_terms(plan: Plan, mesh_dim: int) -> bool:
+    """An operand is to follow another into a Partial that no redistribution can make of its shard."""
+    if plan.given[0].mesh.size(mesh_dim) == 1:
+        return False
+    for given, used in zip(plan.given, plan.used):
+        before, after = given.placements[mesh_dim], used.placements[mesh_dim]
+        padded_with_zeros = hasattr(before, "_to_partial_tensor") and after == Partial("sum")
+        if sharded_dim(given, mesh_dim) is not None and after.is_partial() and not padded_with_zeros:
+            return True
+    return False
 
 
 def hides_reduction(plan: Plan, mesh_dim: int) -> bool:
