@@ -21,7 +21,8 @@ def name_of_test_file(fix: Fix) -> str:
 
 
 def installed_workaround(fix: Fix) -> str:
-    return fix.workaround_for(installed_version(fix.library))
+    version = installed_version(fix.library)
+    return fix.workaround_for(version) if version else fix.workaround
 
 
 class Kit(NamedTuple):
