@@ -12,7 +12,7 @@ from dtensor_fixes.export.edits import Edit, redesigning, replacing, wrapping
 from dtensor_fixes.export.kernel_edits import is_override, kernel_edits, overriding
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.record import Decorate, Extend, Fix, Kernel, Patch, Redesign, Replace
-from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy
+from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy, StrategyFilter
 
 
 @functools.cache
@@ -41,6 +41,8 @@ def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Edit]:
             return sharding_edits.extension_edits(patch, code)
         case Strategy():
             return sharding_edits.strategy_edits(patch, code)
+        case StrategyFilter():
+            return sharding_edits.filter_edits(patch, code)
         case CacheKey():
             return sharding_edits.cache_key_edits(patch, catalog.load(fix, patch.by))
         case Handler():

@@ -98,6 +98,21 @@ def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModul
                 yield appending(module, "".join(lines), f"Drops the former strategy of {named(ops)}")
 
 
+def filter_edits(patch: Register, code: Definition) -> Iterator[Edit]:
+    """Variants that torch derives from an op have no registration of their own, and follow it."""
+    ops = [op for op in resolve_ops(patch.ops) if op in _SINGLE_DIM]
+
+    def rewrite(text: str) -> str:
+        [registration] = Function(text).node.decorator_list
+        if "full_mesh_strategy_filter" in (call := source_of(text, registration)):
+            raise ExportError(f"the strategy of {named(ops)} has a filter already")
+        arguments = call.removesuffix(")").rstrip().removesuffix(",")
+        return replaced(text, {registration: f"{arguments}, full_mesh_strategy_filter={mark(code)},)"})
+
+    for target in dict.fromkeys(filter(None, (source_of_function(_SINGLE_DIM[op]) for op in ops))):
+        yield Edit(*locate(target), rewrite, f"Gives `{target.partition(':')[2]}` a filter for its candidates")
+
+
 def cache_key_edits(patch: Register, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Edit]:
     wanted = {op: info for _, op, info in cache_key_entries(rekey, patch.ops)}
     by_target = collections.defaultdict(list)

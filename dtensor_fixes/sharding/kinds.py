@@ -142,6 +142,25 @@ class MissingStrategy(Strategy):
     entries = "dtensor_fixes.sharding.strategies:missing_strategy_entries"
 
 
+class StrategyFilter(Register):
+    """`by(mesh, schema, input_specs, output_specs)` says whether a candidate of a single-dim strategy is sound.
+
+    An exported filter serves all the ops that share the strategy, so it must accept the candidates of the others.
+    """
+
+    entries = "dtensor_fixes.sharding.filters:filter_entries"
+    filled_by = "torch.distributed.tensor"
+
+    def __init__(self, by: str, ops: tuple[str, ...]) -> None:
+        module = "torch.distributed.tensor._ops.single_dim_strategy"
+        reads = (
+            f"{PROPAGATOR}.op_single_dim_strategy_funcs",
+            f"{module}:_SingleDimStrategyInfo.full_mesh_strategy_filter",
+        )
+        super().__init__(f"{module}:register_single_dim_strategy", by, SINGLE_DIM_STRATEGIES, reads=reads)
+        self.ops = ops
+
+
 class CacheKey(Register):
     """`by(op, info)` returns the `RuntimeSchemaInfo` that an op's plans should be cached by. No `ops` means all."""
 

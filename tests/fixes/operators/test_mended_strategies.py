@@ -93,3 +93,37 @@ def test_only_frequencies_keep_the_tokens_from_being_sharded():
 
         check_with_gradient(f"{dim} {by_frequency}", look_up, laid_out(mesh, torch.randn(4, 3)))
         assert has_acted("embedding-frequencies") == (by_frequency or dim == 1)
+
+
+@isolated(gloo=2)
+def test_writing_the_result_of_a_lookup_into_a_pending_sum():
+    mesh = make_mesh(2)
+    table, tokens = laid_out(mesh, torch.randn(8, 3), Shard(0)), laid_out(mesh, torch.tensor([7, 1, 4]))
+    for write in (torch.Tensor.add_, torch.Tensor.sub_, torch.Tensor.copy_):
+        target = pending(mesh, "sum", (3, 3))
+        check(write.__name__, lambda w, at, x, write=write: (write(x, F.embedding(at, w)), x)[1], table, tokens, target)
+
+
+@needs_torch("2.12", "the solvers have no strategy")
+@isolated(gloo=2)
+def test_a_mesh_dimension_of_one_rank_keeps_stocks_plan():
+    mesh = make_mesh(1, 2)
+    matrices = laid_out(mesh, torch.randn(2, 3, 3) + 4 * torch.eye(3), Replicate(), Shard(0))
+    sides = laid_out(mesh, torch.randn(2, 3, 2), Shard(0), Shard(0))
+    gradient, tokens = (
+        laid_out(mesh, each, Shard(0), Replicate()) for each in (torch.randn(3, 2), torch.tensor([1, 1, 0]))
+    )
+    calls = [
+        (lambda a, b: torch.linalg.solve_triangular(a, b, upper=True), matrices, sides),
+        (lambda g, at: torch.ops.aten.embedding_dense_backward(g, at, 4, -1, True), gradient, tokens),
+    ]
+
+    def plans():
+        outcomes = [with_collectives(program, first[0], second[0]) for program, first, second in calls]
+        return [(result.placements, collectives) for result, collectives in outcomes]
+
+    for call in calls:
+        check("patched", *call)
+    patched = plans()
+    dtensor_fixes.revert()
+    assert patched == plans()

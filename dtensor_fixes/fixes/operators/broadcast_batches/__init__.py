@@ -1,6 +1,11 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Rule, StrategyFilter
 
-_MODULE = "torch.distributed.tensor._ops._math_ops"
+_OPS = aten("""
+    cholesky_solve linalg_cross linalg_ldl_solve linalg_lu_solve linalg_solve_triangular triangular_solve
+    _linalg_solve_ex
+""")
+_WITHOUT_FILTERS = Releases("2.12", "2.13")
 
 FIX = Fix(
     id="broadcast-batches",
@@ -9,11 +14,11 @@ FIX = Fix(
         "Their strategies shard all operands along one dimension, counted from the left and whatever its size, or "
         "leave the matrices whole beside sharded right-hand sides. Broadcasting counts from the right."
     ),
-    change="They offer only the shardings under which the operands' batches line up.",
+    change="Only shardings under which the operands' batches line up are used.",
     silent=True,
+    workaround=REVIEW_ONLY,
+    workaround_on=_WITHOUT_FILTERS,
     affected=Releases("2.12"),
-    patches=(
-        Decorate(f"{_MODULE}:linalg_batch_dim_strategy", "lining_up_systems", tables="solver_tables"),
-        Decorate(f"{_MODULE}:linalg_cross_strategy", "lining_up_vectors", tables="cross_tables"),
-    ),
+    patches=(Rule("pairs_other_batches", _OPS, releases=_WITHOUT_FILTERS), StrategyFilter("batches_line_up", _OPS)),
+    landmarks=("torch.distributed.tensor._ops._math_ops:linalg_batch_dim_strategy",),
 )

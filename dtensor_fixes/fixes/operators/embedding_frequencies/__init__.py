@@ -1,9 +1,7 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Rule
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, Rule, StrategyFilter
 
-_STRATEGY = "torch.distributed.tensor._ops._embedding_ops:embedding_dense_backward_strategy"
-# How that strategy is written.
-_FULL_MESH, _SINGLE_DIM = Releases("2.9", "2.12"), Releases("2.13")
+_BACKWARD = aten("embedding_dense_backward.default")
 
 FIX = Fix(
     id="embedding-frequencies",
@@ -12,11 +10,11 @@ FIX = Fix(
     change="With scale_grad_by_freq, the tokens are not sharded.",
     silent=True,
     workaround=REVIEW_ONLY,
-    workaround_on=_FULL_MESH,
+    workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule("counts_own_tokens", aten("embedding_dense_backward.default"), releases=_FULL_MESH),
-        Decorate(_STRATEGY, "counting_all_tokens", _SINGLE_DIM, "tables"),
+        Rule("counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
+        StrategyFilter("counts_all_tokens", _BACKWARD),
     ),
     requires=("shape-cache-key",),
 )

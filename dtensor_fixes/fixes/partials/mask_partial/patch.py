@@ -26,7 +26,8 @@ def masking_only_indices(expand: Callable[..., OpStrategy]) -> Callable[..., OpS
         full_mesh_strategy_filter: CandidateFilter | None = None,
         **kwargs: Any,
     ) -> OpStrategy:
-        if any(is_masked(row[0]) for row in single_mesh_dim_strategies):
+        given = [each for strategy in op_schema.args_strategy for each in strategy.strategies[0].output_spec.placements]
+        if any(map(is_masked, [*given, *(row[0] for row in single_mesh_dim_strategies)])):
             masks_soundly = functools.partial(_masks_only_for_one_chunk, op_schema)
             full_mesh_strategy_filter = both_filters(full_mesh_strategy_filter, masks_soundly)
         return expand(
