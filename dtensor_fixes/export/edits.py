@@ -95,7 +95,7 @@ def wrapping(target: Target, decorator: Definition) -> Edit:
                 text = _with_opening_comment(Function(text), docstring)
             if edit := inlining(target, Function(text), outer.args.args[0].arg):
                 return edit
-    return decorating(target, mark(decorator), f"Wraps `{name_of(target)}` in `{decorator.binds}`")
+    return decorating(target, mark(decorator), f"Wraps `{name_of(target)}` in a decorator")
 
 
 def inlining(target: Target, wrapper: Function, original: str) -> Edit | None:

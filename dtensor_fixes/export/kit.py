@@ -69,7 +69,7 @@ def _description(kit: Kit) -> str:
         "Root cause": fix.cause,
         "The change": f"{fix.change}\n\n" + "\n".join(f"- {each}" for each in dict.fromkeys(summaries)),
         "This is a workaround": workaround and f"{workaround} `ISSUE.md` reports the fault itself.",
-        "Changes that it needs, included in the diff": "\n".join(included),
+        "Changes that it needs, directly or through one another, included in the diff": "\n".join(included),
         "Test plan": test_plan,
         "Affected releases": f"{fix.library} {fix.affected}. The diff is against {_version(fix)}.",
         "Related reports": "\n".join(f"- {report}" for report in fix.reports) or "None known.",

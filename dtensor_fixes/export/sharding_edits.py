@@ -99,7 +99,6 @@ def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModul
 
 
 def filter_edits(patch: Register, code: Definition) -> Iterator[Edit]:
-    """Variants that torch derives from an op have no registration of their own, and follow it."""
     ops = [op for op in resolve_ops(patch.ops) if op in _SINGLE_DIM]
 
     def rewrite(text: str) -> str:
@@ -110,7 +109,8 @@ def filter_edits(patch: Register, code: Definition) -> Iterator[Edit]:
         return replaced(text, {registration: f"{arguments}, full_mesh_strategy_filter={mark(code)},)"})
 
     for target in dict.fromkeys(filter(None, (source_of_function(_SINGLE_DIM[op]) for op in ops))):
-        yield Edit(*locate(target), rewrite, f"Gives `{target.partition(':')[2]}` a filter for its candidates")
+        summary = f"Gives `{target.partition(':')[2]}` a filter, which torch does not pass on to `out=` variants"
+        yield Edit(*locate(target), rewrite, summary)
 
 
 def cache_key_edits(patch: Register, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Edit]:

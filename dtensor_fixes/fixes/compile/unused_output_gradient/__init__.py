@@ -12,6 +12,7 @@ FIX = Fix(
         "DTensor."
     ),
     change="The zeros are made a DTensor on the output's mesh, with no collective. Other plain gradients are refused.",
+    workaround="Autograd, in C++, still makes plain zeros. They are converted where the compiled backward reads them.",
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#173123",),
     patches=(

@@ -11,7 +11,10 @@ FIX = Fix(
         "tensors. Nothing checks that numbers derived from sizes stay the same, that the shards are even where "
         "their means are averaged, or that the op accepts the local shapes at all."
     ),
-    change="It is traced with the shapes of shards too. A candidate with which it computes anything else is dropped.",
+    change=(
+        "Unless sizes are symbolic, it is traced with the shapes of shards too. A candidate with which it computes "
+        "anything else is dropped."
+    ),
     affected=Releases("2.11"),
     patches=(
         Decorate(_DERIVE, "checking_local_sizes_statically", Releases("2.11", "2.11")),

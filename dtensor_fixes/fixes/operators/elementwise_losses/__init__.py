@@ -19,7 +19,7 @@ FIX = Fix(
         "From 2.11 these ops are planned through their decompositions and then run on local tensors, so a mean divides "
         "by the size of the shard. Earlier releases have no strategy for them."
     ),
-    change="They get strategies, and a mean divides by the global size. No collective is added.",
+    change="They get strategies, and a mean divides by the global size.",
     affected=Releases("2.9"),
     patches=(
         MissingStrategy("loss", _LOSSES),

@@ -6,7 +6,10 @@ FIX = Fix(
     symptom="nn.init.eye_ of a sharded weight gives every rank the whole identity, or raises",
     errors=("does not have a sharding strategy", "no valid sharding strategy", "found no DeviceMesh"),
     silent=True,
-    cause="eye(out=...) runs on the local tensor with the global sizes, and knows nothing of the rank's offset.",
+    cause=(
+        "No strategy lets eye(out=...) write to a shard. Where it runs at all, it does so on the local tensor with the "
+        "global sizes, and knows nothing of the rank's offset."
+    ),
     change="Each rank makes the identity and keeps its own part.",
     affected=Releases("2.9"),
     patches=(Handler("copy_identity", aten("eye.out eye.m_out")),),

@@ -8,8 +8,8 @@ FIX = Fix(
     symptom="gather and scatter_add pair the wrong rows when the index is shorter than the tensor",
     silent=True,
     cause=(
-        "Their strategies shard the tensor, the index and the source along one dimension without comparing their "
-        "sizes there. Tensors of different lengths are cut at different rows."
+        "Their strategies shard the tensor, the index and the source along one dimension without comparing all "
+        "their sizes there. Tensors of different lengths are cut at different rows."
     ),
     change="The tensors are not sharded together along a dimension in which their lengths differ.",
     workaround=REVIEW_ONLY,

@@ -15,7 +15,7 @@ FIX = Fix(
         "The rows that a rank does not own are zeroed only when the result is reduced. The mask for that is kept in "
         "the cached plan, which all lookups of one shape share, and the first reduction releases it."
     ),
-    change="The mask is applied right after the lookup. The result is then an ordinary pending sum.",
+    change="The mask is applied right after the lookup. Reducing the result then needs none.",
     affected=Releases("2.9"),
     patches=(
         Decorate(f"{DISPATCHER}.dispatch", "masking_results", PYTHON_DISPATCH),

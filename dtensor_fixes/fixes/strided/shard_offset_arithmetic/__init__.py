@@ -11,7 +11,7 @@ FIX = Fix(
     ),
     change=(
         "The shape and the offset come from integer arithmetic that also works on SymInts. The cost no longer depends "
-        "on the sizes."
+        "on the sizes. A coordinate of None, as of a rank outside the mesh, gives an empty shard."
     ),
     affected=Releases("2.10"),
     patches=(

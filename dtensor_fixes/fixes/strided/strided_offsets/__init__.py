@@ -10,9 +10,8 @@ FIX = Fix(
         "offsets, but asking for the first one still lists them all."
     ),
     change=(
-        "Size and offsets are computed by integer arithmetic, for int, backed and unbacked sizes. Up to 2.12 the "
-        "method also gains the offset_mode of later releases, beside return_first_offset, and callers that discard "
-        "the offsets skip them."
+        "Size and offsets are computed by integer arithmetic, for int, backed and unbacked sizes. Callers that discard "
+        "the offsets can skip them, by the offset_mode of 2.13."
     ),
     affected=Releases("2.10"),
     reports=("pytorch/torchtitan#3409",),
