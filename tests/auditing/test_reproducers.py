@@ -13,6 +13,7 @@ from dtensor_fixes.reproducers.harness import NotApplicable, isolated
 # Faults that no eager DTensor op shows. docs/check-your-job.md names these kinds.
 AREAS_WITHOUT_EAGER_OPS = {"checkpoint", "compile", "libraries", "sizes"}
 OUT_OF_SIGHT = {
+    "candidate-order": "its reproducer has fake ranks, which hold no values to compare",
     "data-assignment": "assigning to .data is not an op",
     "local-map-shape": "local_map is not an op",
     "strided-distribute-order": "distribute_tensor is not an op on DTensors",
@@ -23,7 +24,8 @@ FIXES = [fix for fix in CATALOG if CATALOG.area_of(fix) not in AREAS_WITHOUT_EAG
 
 @pytest.fixture(scope="module", autouse=True)
 def stock():
-    with dtensor_fixes.disabled():
+    with dtensor_fixes.disabled(), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DTENSOR_FIXES_DISABLE", "all")  # for a reproducer that starts a new interpreter
         yield
 
 
