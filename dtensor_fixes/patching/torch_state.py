@@ -22,6 +22,9 @@ _CLEAR_NATIVE_PLANS = "torch._C:_clear_DTensor_sharding_propagator_cache"
 # No release has all of these.
 _CACHE_CLEARERS = (
     _CLEAR_NATIVE_PLANS,
+    # Clearing destroys that cache, and asking for it makes a new one at the same address. A fix can land in an import
+    # that torch makes while planning, and the dispatcher then stores its plan through the pointer that it took before.
+    "torch._C:_get_DTensor_sharding_propagator_cache_stats",
     f"{_PROPAGATOR}._propagate_tensor_meta.cache_clear",
     f"{_PROPAGATOR}._propagate_tensor_meta_cached.cache_clear",
     "torch.distributed.tensor._redistribute:_gen_transform_infos.cache_clear",
