@@ -21,6 +21,8 @@ _USED_IN_TEMPLATES = (
     Import(_COMMON_DTENSOR, "with_comms"),
     Import("torch.distributed", "", "dist"),
     Import("torch.testing._internal.distributed.fake_pg", "FakeStore"),
+    Import("pytest"),
+    Import("collections.abc", "Iterator"),
 )
 
 _ON_REAL_RANKS = """\
@@ -47,6 +49,16 @@ class {class_name}({TestCase}):
 
 _WITHOUT_A_GROUP = "class {class_name}({TestCase}):\n"
 
+_FIXTURE_OF_A_FAKE_GROUP = """\
+@{pytest}.fixture(autouse=True)
+def fake_process_group() -> {Iterator}[None]:
+    {dist}.init_process_group("fake", store={FakeStore}(), rank={rank}, world_size={fake})
+    yield
+    {dist}.destroy_process_group()
+
+
+"""
+
 
 def make_test(fix: Fix, reproducer_module: str) -> str:
     reproducer = definition_of(reproducer_module, "reproduce")
@@ -61,10 +73,11 @@ def make_test(fix: Fix, reproducer_module: str) -> str:
         text += f'\n\nif __name__ == "__main__":\n    {mark(Import(_COMMON_UTILS, "run_tests"))}()\n'
         owner = "oncall: distributed" if fix.targets[0].startswith("torch.distributed") else "oncall: pt2"
         header = f'# Owner(s): ["{owner}"]\n\n'
-    elif group.keys() & {"gloo", "fake"}:
-        raise ExportError(f"{reproducer_module} asks for a process group, which only a test for torch can have")
+    elif "gloo" in group:
+        raise ExportError(f"{reproducer_module} asks for real ranks, which only a test for torch can have")
     else:
-        text, header = decorator + _function(f"test_{fix.name}", "", body), ""
+        fixture = _filled(_FIXTURE_OF_A_FAKE_GROUP, group) if "fake" in group else ""
+        text, header = fixture + decorator + _function(f"test_{fix.name}", "", body), ""
 
     code = "\n\n".join([*map(marked, definitions_behind([text])), text])
     imports = sorted(
@@ -77,8 +90,12 @@ def make_test(fix: Fix, reproducer_module: str) -> str:
 def _opening_of_class(class_name: str, group: dict[str, Any]) -> str:
     """The lines above the test method."""
     template = _ON_REAL_RANKS if "gloo" in group else _ON_A_FAKE_GROUP if "fake" in group else _WITHOUT_A_GROUP
+    return _filled(template, {"class_name": class_name, **group})
+
+
+def _filled(template: str, values: dict[str, Any]) -> str:
     marks = {each.binds: mark(each) for each in _USED_IN_TEMPLATES}
-    return template.format_map({"class_name": class_name, "rank": 0, **marks, **group})
+    return template.format_map({"rank": 0, **marks, **values})
 
 
 def _function(name: str, parameters: str, body: str) -> str:

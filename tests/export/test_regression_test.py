@@ -49,3 +49,16 @@ class TestStridedRowOrder(TestCase):
 
 def test_another_library_gets_a_plain_function():
     assert opening_of_test("vllm-split-graph").endswith("\ndef test_vllm_split_graph() -> None:\n")
+
+
+def test_another_library_gets_its_fake_group_from_a_fixture():
+    text = make_test(fix := CATALOG.find("interleaved-resharding"), CATALOG.reproducer_module(fix))
+    assert_expected_inline(
+        text[text.index("@pytest.fixture") : text.index("def test_")].rstrip(),
+        """\
+@pytest.fixture(autouse=True)
+def fake_process_group() -> Iterator[None]:
+    dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=2)
+    yield
+    dist.destroy_process_group()""",
+    )

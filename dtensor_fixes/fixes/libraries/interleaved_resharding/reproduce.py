@@ -12,12 +12,12 @@ from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolat
 
 @isolated(fake=2, rank=1)
 def reproduce() -> None:
+    if issubclass(_StridedShard, Shard):
+        raise NotApplicable("a _StridedShard must be followed by a Shard")
     from torch_checkpointing.default_resharder import DefaultResharder
     from torch_checkpointing.distributed_metadata import DistributedItemMetadata, GlobalObjectMetadata
     from torch_checkpointing.storage.filesystem import LocalFileSystemStorageConfig
 
-    if issubclass(_StridedShard, Shard):
-        raise NotApplicable("a _StridedShard must be followed by a Shard")
     mesh, full = make_mesh(2), torch.arange(24.0).view(12, 2)
     rows = torch.cat([half.chunk(2)[mesh.get_rank()] for half in full.chunk(2)])
     state = {"w": DTensor.from_local(torch.zeros_like(rows), mesh, [_StridedShard(0, split_factor=2)])}
