@@ -176,3 +176,30 @@ def test_patched_functions_pickle_and_work_across_a_graph_break():
         return (doubled + ones).to_local()
 
     assert_same(compiled(function, fullgraph=False)(local), local * 2 + 1)
+
+
+def test_disabling_a_fix_spares_those_that_do_not_need_it_on_this_release():
+    program = """
+        import dtensor_fixes, torch.distributed.tensor
+        print(*(status.id for status in dtensor_fixes.status() if status.state == "disabled"))
+    """
+    not_needed = [fix.id for fix in TORCH_FIXES if not fix.affected.include(torch.__version__)]
+    disabled = {"adafactor-norms", *not_needed}
+    assert set(run_code(program, DTENSOR_FIXES_DISABLE=",".join(disabled)).stdout.split()) == disabled
+
+
+def test_with_every_fix_disabled_nothing_is_registered():
+    program = """
+        import sys, dtensor_fixes, torch.compiler.config, torch.distributed.checkpoint
+        from multiprocessing.reduction import ForkingPickler
+
+        def traces():
+            holders = [*map(type, sys.meta_path), *ForkingPickler._extra_reducers.values()]
+            found = [holder for holder in holders if holder.__module__.startswith("dtensor_fixes")]
+            return len(found) + ("cache_key_tag" in vars(type(torch.compiler.config)))
+
+        assert {status.state for status in dtensor_fixes.status()} == {"disabled"} and traces() == 0
+        dtensor_fixes.apply()
+        assert traces() == 3
+    """
+    run_code(program, DTENSOR_FIXES_DISABLE="all")

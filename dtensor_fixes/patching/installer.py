@@ -55,7 +55,7 @@ class Installer:
                 self.uninstall(fix_id)
                 return intrusion
             self._caches_are_stale = True
-            if was_installed:  # After a reload, the fix is installed over itself.
+            if was_installed:  # After a reload, or for a patch that follows, the fix is installed over itself.
                 self._entries.remove(fix_id)
             for layer in layers:
                 if isinstance(layer.patch, Register):

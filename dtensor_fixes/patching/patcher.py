@@ -33,10 +33,10 @@ _COMPILER_CONFIG = "torch.compiler.config"
 class Patcher:
     def __init__(self, catalog: Catalog, on_import: Mapping[str, str] | None = None) -> None:
         """`on_import` names, for a module, a "module:function" to call with it once it has run."""
-        self.has_started = False
+        self.has_started = self._is_registered = False
         self._catalog, self._settings = catalog, Settings()
         self._fixes = catalog.with_requirements(catalog)
-        self._switches = Switches(catalog, {})
+        self._switches = Switches({})
         self._modules_of = {fix.id: fix.modules for fix in catalog}
         self._modules: set[str] = set().union(*self._modules_of.values())
         self._on_import = on_import or {}
@@ -55,17 +55,24 @@ class Patcher:
     def start(self, settings: Settings, withheld: Mapping[str, str] | None = None) -> None:
         """`withheld` gives the reason for each fix that is to stay off until `release`."""
         self.has_started, self._settings = True, settings
-        self._switches = Switches(self._catalog, settings.reasons_for_disabling(), withheld)
-        if hasattr(os, "register_at_fork"):
-            lock = self._lock  # Held across a fork, so that no child starts with half a patch or a stuck lock.
-            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-        self._hook.install()
+        self._switches = Switches(settings.reasons_for_disabling(), withheld)
+        self._register()
         if withheld:
             # The program has not asked for the fixes, so what it has compiled stays.
             self._hook.wait_for_other_threads()
             self._sync()
         else:
             self._sync_now()
+
+    def _register(self) -> None:
+        """With every fix disabled, the process is left without a trace of the package."""
+        if self._is_registered or not self._enabled():
+            return
+        self._is_registered = True
+        if hasattr(os, "register_at_fork"):
+            lock = self._lock  # Held across a fork, so that no child starts with half a patch or a stuck lock.
+            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+        self._hook.install()
 
     def release(self) -> None:
         """Switches on the fixes that `start` withheld."""
@@ -113,6 +120,7 @@ class Patcher:
         return fixes + [f"forced:{fix_id}" for fix_id in fixes if fix_id in self._settings.forced]
 
     def _sync_now(self) -> None:
+        self._register()
         self._hook.wait_for_other_threads()
         if self._sync():
             from dtensor_fixes.patching.torch_state import drop_compiled_code, warn_of_stale_plans
@@ -122,6 +130,8 @@ class Patcher:
 
     def _sync(self, may_raise: bool = True) -> bool:
         """Applies what is due and removes what is disabled. Returns whether anything changed."""
+        if not self._is_registered:
+            return False
         if getattr(self._this_thread, "syncing", False):
             return False  # A fix's own code is importing a target; the loop below comes round to it.
         self._this_thread.syncing = True
@@ -172,21 +182,28 @@ class Patcher:
         if fix.id not in self._verdicts:
             from dtensor_fixes.patching.recognition import recognize_installed
 
+            # Even a disabled requirement is read, since it does not count on a release that does not need it.
+            for required in fix.requires:
+                self._recognize(self._catalog.find(required))
             self._verdicts[fix.id] = recognize_installed(self._catalog, fix, force=fix.id in self._settings.forced)
         return self._verdicts[fix.id]
 
     def _load(self, fix: Fix, imported: set[str]) -> None:
         """The slow part, done without the lock: reads the targets' source and imports the fix's code."""
         patches = self._recognize(fix).patches
-        if fix.id in self._loaded or fix.id in self._obstacles:
+        loaded = self._loaded.get(fix.id, [])
+        if fix.id in self._obstacles or len(loaded) == len(patches):
             return
-        if patches and all(module_of(patch.target) in imported for patch in patches):
+        if any(module_of(patch.target) not in imported and not patch.may_follow for patch in patches):
+            return
+        done = [layer.patch for layer in loaded]
+        if due := tuple(patch for patch in patches if module_of(patch.target) in imported and patch not in done):
             from dtensor_fixes.patching.installer import Installer, load_layers
 
             with self._lock:
                 self._installer = self._installer or Installer()
             try:
-                self._loaded[fix.id] = load_layers(self._catalog, fix, patches)
+                self._loaded[fix.id] = loaded + load_layers(self._catalog, fix, due)
             except Exception as error:
                 self._obstacles[fix.id] = f"loading it raised {type(error).__name__}: {error}"
 
@@ -203,7 +220,7 @@ class Patcher:
                 if self._is_installed(fix):
                     installer.uninstall(fix.id)
                     changed.append(fix)
-            elif not self._is_installed(fix) or any(layer.patch.target in reloaded for layer in layers):
+            elif installer.installed.get(fix.id) != layers or any(layer.patch.target in reloaded for layer in layers):
                 if obstacle := installer.install(fix.id, layers, force=fix.id in self._settings.forced):
                     self._obstacles[fix.id] = obstacle
                 else:
@@ -224,7 +241,7 @@ class Patcher:
 
     def _unmet_requirement(self, fix: Fix) -> Status | None:
         for required in map(self._catalog.find, fix.requires):
-            if not self._is_installed(required) and self._status_of(required).state is not State.NOT_NEEDED:
+            if not self._is_installed(required) and self._verdicts[required.id].state is not State.NOT_NEEDED:
                 return self._status_of(required)
         return None
 
@@ -240,7 +257,8 @@ class Patcher:
             return Status(fix.id, State.UNRECOGNIZED, obstacle)
         if verdict is not None and (unmet := self._unmet_requirement(fix)):
             return Status(fix.id, unmet.state, f"it requires {unmet.id}, which is {unmet.state}")
-        modules = {module_of(patch.target) for patch in verdict.patches} if verdict else fix.modules
+        patches = verdict.patches if verdict else fix.patches
+        modules = {module_of(patch.target) for patch in patches if not patch.may_follow}
         awaited = sorted(module for module in modules if not self._hook.has_run(module))
         return Status(fix.id, State.PENDING, f"waits for the import of {', '.join(awaited)}")
 

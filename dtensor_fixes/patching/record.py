@@ -65,6 +65,7 @@ class Patch:
         releases: Releases | None = None,
         tables: str | None = None,
         reads: tuple[str, ...] = (),
+        may_follow: bool = False,
     ) -> None:
         self.target = target
         # A function in the fix's patch.py, or "module:function".
@@ -75,6 +76,8 @@ class Patch:
         self.tables = tables
         # The private attributes that the code uses, as "module:Class.attribute". Unknown source must have them.
         self.reads = reads
+        # Whether the fix's other patches land without waiting for this target's module, which may never be imported.
+        self.may_follow = may_follow
 
 
 class Replace(Patch):
