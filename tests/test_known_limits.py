@@ -36,18 +36,13 @@ def test_one_hot_counts_the_classes_of_all_shards():
     assert F.one_hot(labels).shape == F.one_hot(whole).shape, "silently wrong"
 
 
-@limit("a gathered view is a copy")
+@limit("nothing reports a write to a local tensor that was taken before the view")
 @isolated(gloo=2)
-def test_a_gathered_view_follows_its_base():
-    check("the row", lambda x: (x[3], x.mul_(2))[0], rows(4, 3))
-
-
-@limit("a write to a local tensor is not dispatched")
-@isolated(gloo=2)
-def test_a_write_through_the_local_tensor_of_a_gathered_view():
+def test_a_gathered_view_after_a_write_to_an_earlier_local_tensor():
     x, whole = rows(4, 3)
-    x[3].to_local().zero_(), whole[3].zero_()
-    assert_same(x, whole)
+    local, row = x.to_local(), x[3]
+    local.mul_(2)
+    assert_same(row + 1, whole[3] * 2 + 1)
 
 
 @limit("`.data` cannot be told from the tensor that it aliases", when=TORCH <= (2, 13))

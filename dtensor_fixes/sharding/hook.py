@@ -27,6 +27,7 @@ from dtensor_fixes.sharding.plans import (
     with_input_specs,
     with_placement,
 )
+from dtensor_fixes.sharding.refusals import plan_and_mark
 
 Propagate = Callable[[Any, OpSchema], OutputSharding]
 # The position of an input, and a mesh dimension to replicate it over.
@@ -61,7 +62,7 @@ def planning_with(propagate: Propagate, options: Extensions) -> Propagate:
             # On 2.10 torch walks the stack for each plan, so even a planner that only passes it on has a cost.
             if planner.concerns in kinds:
                 plan = functools.partial(planner.code, plan)
-        return plan(op_schema)
+        return plan_and_mark(plan, op_schema)
 
     return propagate_op_sharding_non_cached
 

@@ -1,6 +1,6 @@
 """The kinds of patch that change how operators are sharded. Records use them, so this does not import torch."""
 
-from dtensor_fixes.patching.record import Extend, Register, Releases, aten, attributes
+from dtensor_fixes.patching.record import Decorate, Extend, Register, Releases, aten, attributes
 
 PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"
 PROPAGATE = f"{PROPAGATOR}.propagate_op_sharding_non_cached"
@@ -27,6 +27,13 @@ _PLAN_ATTRIBUTES = (
     *attributes(f"{_SCHEMA}:OutputSharding", "output_spec redistribute_schema needs_redistribute"),
     *attributes("torch.distributed.tensor._dtensor_spec:DTensorSpec", "mesh placements tensor_meta"),
 )
+
+
+def guard_of_new_collectives() -> Decorate:
+    """For a fix that plans where stock refuses."""
+    reads = attributes(f"{_SCHEMA}:OpInfo", "flat_args_schema")
+    by = "dtensor_fixes.sharding.refusals:guarding_new_collectives"
+    return Decorate(f"{DISPATCHER}.redistribute_local_args", by, reads=reads)
 
 
 class _Stage(Extend):
@@ -137,7 +144,7 @@ class Strategy(Register):
 
 
 class MissingStrategy(Strategy):
-    """Likewise, but only for those of `ops` that the installed release has no strategy for."""
+    """Likewise, but only for the calls that stock has no sound plan for, be it by a strategy or a decomposition."""
 
     entries = "dtensor_fixes.sharding.strategies:missing_strategy_entries"
 

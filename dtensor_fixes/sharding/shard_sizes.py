@@ -14,6 +14,10 @@ def sharded_dim(spec: DTensorSpec, mesh_dim: int) -> int | None:
     return dim if dim is None or not spec.ndim else dim % spec.ndim
 
 
+def sharded_dims(spec: DTensorSpec) -> list[int | None]:
+    return [sharded_dim(spec, mesh_dim) for mesh_dim in range(len(spec.placements))]
+
+
 def local_shape(spec: DTensorSpec, coordinate: list[int] | None = None) -> list[Integer]:
     """Of this rank, or of the one at `coordinate`. A rank outside the mesh is taken for the first."""
     mesh = spec.mesh

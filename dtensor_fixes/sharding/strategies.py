@@ -5,6 +5,8 @@ single-dim strategies is searched before that one, and would hide theirs.
 """
 
 import functools
+import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from torch.distributed.tensor.placement_types import Placement, Replicate, Shard
 from dtensor_fixes.geometry import is_known
 from dtensor_fixes.patching.ops import resolve_ops
 from dtensor_fixes.sharding.plans import named_arguments, specs_in
+from dtensor_fixes.sharding.refusals import plan_where_stock_refuses
 
 # An op's arguments by their names in its schema, defaults included, with a `DTensorSpec` for each tensor.
 Arguments = Mapping[str, Any]
@@ -56,11 +59,13 @@ def broadcast_shards(tensors: Mapping[str, DTensorSpec]) -> Iterator[tuple[int, 
 
 
 def strategy_entries(strategy: SingleDimStrategy, names: tuple[str, ...]) -> Entries:
-    return _entries_for(strategy, [op for op in resolve_ops(names) if not has_users_strategy(op)])
+    ops = [op for op in resolve_ops(names) if not has_users_strategy(op)]
+    return _entries_for(functools.partial(expand_over_mesh, strategy), ops)
 
 
 def missing_strategy_entries(strategy: SingleDimStrategy, names: tuple[str, ...]) -> Entries:
-    return _entries_for(strategy, [op for op in resolve_ops(names) if not has_strategy(op)])
+    ops = [op for op in resolve_ops(names) if not has_strategy(op)]
+    return _entries_for(functools.partial(derive_or_expand, strategy), ops)
 
 
 def has_strategy(op: torch._ops.OpOverload) -> bool:
@@ -69,11 +74,17 @@ def has_strategy(op: torch._ops.OpOverload) -> bool:
     return op in propagator.op_strategy_funcs or op in propagator.op_to_rules or op in single_dim
 
 
+def has_missing_strategy(op: torch._ops.OpOverload) -> bool:
+    """Whether a fix has given the op the strategy that stock lacks."""
+    registered = DTensor._op_dispatcher.sharding_propagator.op_strategy_funcs.get(op)
+    return getattr(registered, "func", None) is derive_or_expand
+
+
 def has_users_strategy(op: torch._ops.OpOverload) -> bool:
     registered = DTensor._op_dispatcher.sharding_propagator.op_strategy_funcs.get(op)
     function = getattr(registered, "func", registered)
     is_torchs = getattr(function, "__module__", "").startswith("torch.distributed.tensor._ops")
-    return function is not None and function is not expand_over_mesh and not is_torchs
+    return function not in (None, expand_over_mesh, derive_or_expand) and not is_torchs
 
 
 def schema_info_for(op: torch._ops.OpOverload) -> RuntimeSchemaInfo:
@@ -84,9 +95,41 @@ def schema_info_for(op: torch._ops.OpOverload) -> RuntimeSchemaInfo:
     arguments = op._schema.arguments
     has_lists = any(str(each.type) in ("List[Tensor]", "List[Optional[Tensor]]") for each in arguments)
     unkeyed = (torch.TensorType, torch.NumberType, torch.FloatType)
-    keyed = [position for position, each in enumerate(arguments) if not isinstance(each.type, unkeyed)]
+    keyed = [
+        position
+        for position, argument in enumerate(arguments)
+        if not isinstance(argument.type, unkeyed) and "Generator" not in str(argument.type)
+    ]
     keywords = [arguments[position].name for position in keyed if arguments[position].kwarg_only]
     return RuntimeSchemaInfo(min(keyed, default=len(arguments)), keywords or None, needs_pytree=has_lists)
+
+
+def derive_or_expand(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStrategy:
+    """Programs count on the placements that stock gives, so a sound plan of its own is kept even if it gathers."""
+    kwargs = {name: _as_specs(value) for name, value in op_schema.kwargs_schema.items()}
+    with_specs = OpSchema(op_schema.op, tuple(_as_specs(op_schema.args_schema)), kwargs, op_schema.schema_info)
+    if (derived := derived_strategy(with_specs)) is not None:
+        return derived
+    plan_where_stock_refuses("missing-strategies")
+    return expand_over_mesh(strategy, op_schema)
+
+
+def derived_strategy(op_schema: OpSchema) -> OpStrategy | None:
+    """What torch makes of the op's decomposition, from 2.11."""
+    propagator = DTensor._op_dispatcher.sharding_propagator
+    deriver = getattr(sys.modules[type(propagator).__module__], "DecompShardingStrategy", None)
+    if deriver is None or not deriver.has_decomp(op_schema.op):
+        return None
+    derive = getattr(propagator, "decomp_strategy", deriver).propagate_strategy
+    parameters, options = inspect.signature(deriver.propagate_strategy, follow_wrapped=True).parameters, {}
+    if "sharding_prop" in parameters:
+        options["sharding_prop"] = propagator
+    if "output_tensor_meta" in parameters:
+        options["output_tensor_meta"] = propagator._propagate_tensor_meta_non_cached(op_schema)
+    try:
+        return derive(op_schema, **options)
+    except Exception:  # torch too takes any error here to mean that there is no strategy
+        return None
 
 
 def expand_over_mesh(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStrategy:
@@ -126,9 +169,8 @@ def _expand_rows(mesh: DeviceMesh, op_schema: OpSchema, rows: list[list[Any]], n
     )
 
 
-def _entries_for(strategy: SingleDimStrategy, ops: list[torch._ops.OpOverload]) -> Entries:
+def _entries_for(expanded: Callable[[OpSchema], OpStrategy], ops: list[torch._ops.OpOverload]) -> Entries:
     propagator = DTensor._op_dispatcher.sharding_propagator
-    expanded = functools.partial(expand_over_mesh, strategy)
     for op in ops:
         if not any(argument.is_out for argument in op._schema.arguments):
             yield propagator.op_strategy_funcs, op, expanded

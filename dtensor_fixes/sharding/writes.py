@@ -12,22 +12,55 @@ from torch.distributed.tensor.placement_types import Replicate
 from dtensor_fixes.sharding.partials import on_first_rank, pending_reduction
 from dtensor_fixes.sharding.plans import with_placement
 
+# Batch norm updates these, though most of its ops do not say so in their schemas.
+_RUNNING_STATISTICS = ("running_mean", "running_var")
+_READING_STATISTICS = ("_backward", "_functional", "_no_training", "_no_update")
+
 
 def written_tensors(op: torch._ops.OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments whose values the op changes, with lists unpacked."""
-    written: list[Any] = []
-    for position, name in _written_parameters(op):
+    return arguments_at(written_parameters(op, args), args, kwargs)
+
+
+def arguments_at(parameters: list[tuple[int, str]], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    found: list[Any] = []
+    for position, name in parameters:
         argument = args[position] if position < len(args) else kwargs.get(name)
-        written += argument if isinstance(argument, (list, tuple)) else [argument]
-    return [each for each in written if each is not None]
+        found += argument if isinstance(argument, (list, tuple)) else [argument]
+    return [argument for argument in found if argument is not None]
+
+
+def written_parameters(op: torch._ops.OpOverload, args: Sequence[Any]) -> list[tuple[int, str]]:
+    """The position and the name of each."""
+    declared, statistics, flag = _writes_of(op)
+    return declared + statistics if flag is None or args[flag] else declared
+
+
+def may_write(op: torch._ops.OpOverload) -> bool:
+    return any(_writes_of(op)[:2])
 
 
 @functools.cache
-def _written_parameters(op: torch._ops.OpOverload) -> list[tuple[int, str]]:
-    if torch.Tag.inplace_view in op.tags:
-        return []
-    parameters = enumerate(op._schema.arguments)
-    return [(position, each.name) for position, each in parameters if each.alias_info and each.alias_info.is_write]
+def _writes_of(op: torch._ops.OpOverload) -> tuple[list[tuple[int, str]], list[tuple[int, str]], int | None]:
+    """What the schema declares, the statistics that it leaves out, and the position of the flag that they go by."""
+    declared, statistics, flag = [], [], None
+    updates_statistics = op.namespace == "aten" and not any(part in op._opname for part in _READING_STATISTICS)
+    for position, argument in enumerate(op._schema.arguments if torch.Tag.inplace_view not in op.tags else ()):
+        if argument.alias_info and argument.alias_info.is_write:
+            declared.append((position, argument.name))
+        elif updates_statistics and argument.name in _RUNNING_STATISTICS:
+            statistics.append((position, argument.name))
+        elif statistics and argument.name in ("training", "use_input_stats"):
+            flag = position
+    return declared, statistics, flag
+
+
+@functools.cache
+def writes_only_first_argument(name: str) -> bool:
+    """By the op's full name, such as "aten::add_.Tensor", which is quicker to hash than the op."""
+    operator, _, overload = name.partition(".")
+    arguments = torch._C._get_schema(operator, overload).arguments
+    return not any(argument.alias_info and argument.alias_info.is_write for argument in arguments[1:])
 
 
 def out_of_place_variant(op: torch._ops.OpOverload) -> torch._ops.OpOverload | None:

@@ -23,6 +23,14 @@ def add_in_place(w):
     w[1:3] += w[0]
 
 
+def swap_rows(w):
+    w[0], w[3] = w[3], w[0]
+
+
+def local_of(view):
+    return view.to_local() if isinstance(view, DTensor) else view
+
+
 WRITES = {
     "select": lambda w: w[3].zero_(),
     "select from the end": lambda w: w[:, -1].fill_(2),
@@ -43,13 +51,22 @@ WRITES = {
     "out=": lambda w: torch.mul(w[2:4], 2, out=w[:2]),
     "a scan": lambda w: w[1:].cumsum_(0),
     "views that overlap": take_three_then_write,
+    "flat slice": lambda w: w.view(-1)[3:-4].mul_(2),
+    "flat slice with a step": lambda w: w.view(-1)[1::3].mul_(2),
+    "windows": lambda w: w.unfold(0, 2, 2)[1].add_(1),
+    "unbind": lambda w: [row.add_(n) for n, row in enumerate(w.unbind(1))],
+    "to_local": lambda w: local_of(w[1:3, 1:3]).mul_(2),
+    "a view of to_local": lambda w: local_of(w[1:3, 1:3]).data.t().__setitem__(..., 4.0),
+    "a swap": swap_rows,
     "nothing": lambda w: w[2:2].add_(1),
     "eye_": torch.nn.init.eye_,
 }
 
 
-def check_writes(make):
+def check_writes(make, but=()):
     for name, write in WRITES.items():
+        if name in but:
+            continue
         x, whole = make()
         placements = x.placements
         write(x), write(whole)
@@ -74,7 +91,7 @@ def test_every_write_reaches_the_base(shape):
 @isolated(gloo=2)
 def test_a_partial_base_and_inference_mode():
     mesh = make_mesh(2)
-    check_writes(lambda: pending(mesh, "sum", (4, 5)))
+    check_writes(lambda: pending(mesh, "sum", (4, 5)), but=("to_local", "a view of to_local"))
     with torch.inference_mode():
         check_writes(lambda: laid_out(mesh, torch.randn(5, 5), Shard(0)))
 
@@ -83,7 +100,6 @@ def test_a_partial_base_and_inference_mode():
 def test_writing_back_takes_no_collective():
     x, _ = laid_out(make_mesh(2), torch.randn(5, 3), Shard(0))
     row = x[3]
-    assert type(row.to_local()) is torch.Tensor
     assert with_collectives(row.zero_)[1] == {}
 
 
@@ -179,9 +195,9 @@ def test_nothing_is_kept_alive():
     row = x[1].detach()
     base, copy = (weakref.ref(each._local_tensor.untyped_storage()) for each in (x, row))
     del x
-    assert base() is None and not GATHERED_COPIES.by_storage
+    assert base() is None
     del row
-    assert copy() is None
+    assert copy() is None and not GATHERED_COPIES.by_storage and not GATHERED_COPIES.by_base
 
 
 def check_alias(label, take_view, x, whole):

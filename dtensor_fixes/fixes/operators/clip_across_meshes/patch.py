@@ -14,6 +14,7 @@ def taking_norm_per_mesh(get_total_norm: Callable[..., torch.Tensor]) -> Callabl
     ) -> torch.Tensor:
         tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
         if groups := _by_mesh(tensors):
+            _check_rank_is_on_every_mesh(groups)
             note_effect(
                 "clip-across-meshes", "get_total_norm", f"the norms of {len(groups)} meshes are reduced one by one"
             )
@@ -51,11 +52,26 @@ def _by_mesh(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
     meshes = [tensor.device_mesh for tensor in tensors if hasattr(tensor, "full_tensor")]
     if all(mesh is meshes[0] or mesh == meshes[0] for mesh in meshes):
         return []
-    groups: dict[object, list[torch.Tensor]] = {}
+    groups: dict[Any, list[torch.Tensor]] = {}
     for tensor in tensors:
         groups.setdefault(getattr(tensor, "device_mesh", None), []).append(tensor)
     return list(groups.values())
 
 
+def _check_rank_is_on_every_mesh(groups: list[list[Any]]) -> None:
+    for first, *_ in groups:
+        if hasattr(first, "full_tensor") and first.device_mesh.get_coordinate() is None:
+            raise RuntimeError(
+                f"clip-across-meshes: this rank is not on {first.device_mesh}, so it cannot know the norm of the "
+                "tensors there. Call get_total_norm on each rank's own tensors, reduce the norms over all ranks "
+                "yourself, and pass the total to clip_grads_with_norm_."
+            )
+
+
 def _as_plain(norm: Any) -> torch.Tensor:
-    return norm.full_tensor() if hasattr(norm, "full_tensor") else norm
+    if not hasattr(norm, "full_tensor"):
+        return norm
+    from dtensor_fixes.sharding.meeting import meet_before_collective  # clipping must not be what imports DTensor
+
+    meet_before_collective("clip-across-meshes", "the norm of tensors on several meshes", [norm._spec])
+    return norm.full_tensor()

@@ -12,7 +12,7 @@ FIX = Fix(
         "their means are averaged, or that the op accepts the local shapes at all."
     ),
     change=(
-        "Unless sizes are symbolic, it is traced with the shapes of shards too. A candidate with which it computes "
+        "Unless sizes depend on data, it is traced with the shapes of shards too. A candidate with which it computes "
         "anything else is dropped."
     ),
     affected=Releases("2.11"),

@@ -14,7 +14,7 @@ from dtensor_fixes.sharding.effects import note_dropped
 from dtensor_fixes.sharding.partials import pending_reduction
 from dtensor_fixes.sharding.plans import named_arguments, specs_in, with_specs
 from dtensor_fixes.sharding.shard_sizes import has_equal_shards, local_shape, sharded_dim
-from dtensor_fixes.sharding.strategies import has_strategy
+from dtensor_fixes.sharding.strategies import has_missing_strategy, has_strategy
 
 _NUMBER_TYPES = (torch.NumberType, torch.FloatType, torch.TensorType)
 
@@ -28,7 +28,7 @@ class NumbersUsed(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in decomposition_table and not has_strategy(func):
+        if func in decomposition_table and (has_missing_strategy(func) or not has_strategy(func)):
             with self:
                 return decomposition_table[func](*args, **kwargs)
         for argument, value in zip(func._schema.arguments, named_arguments(func, args, kwargs).values()):
@@ -62,6 +62,8 @@ def _with_sound_choice(op_schema: OpSchema, strategy: OpStrategy | None) -> OpSt
         if not _depends_on_local_size(op_schema, cheapest):
             return strategy
         note_dropped("decomposition-sizes", op_schema.op, cheapest.input_specs, "it would read a shard's size")
+        if has_missing_strategy(op_schema.op):
+            break  # that one can keep the inputs sharded
         strategy = OpStrategy([candidate for candidate in strategy.strategies if candidate is not cheapest])
     return None
 
@@ -81,9 +83,12 @@ def _depends_on_local_size(op_schema: OpSchema, candidate: OpSpec) -> bool:
                 is_even = False
                 if any(pending_reduction(spec.placements[mesh_dim]) == "avg" for spec in outputs):
                     return True
-    # With symbolic sizes, tracing again would add guards.
-    if not is_sharded or not all(isinstance(size, int) for spec in inputs for size in spec.shape):
+    if not is_sharded:
         return False
+    # With symbolic sizes, tracing again would add guards. Their examples show the same faults.
+    inputs = [_with_example_sizes(spec) for spec in inputs]
+    if any(None in spec.shape for spec in inputs) or any(map(_is_symbolic, tree_leaves(op_schema.args_schema))):
+        return has_missing_strategy(op_schema.op)
     # All ranks ask about the same ranks, so that they decide alike.
     corners = [[0] * mesh.ndim] if is_even else [[0] * mesh.ndim, [ranks - 1 for ranks in mesh.shape]]
     numbers, results = _trace(op_schema, inputs, None)
@@ -100,6 +105,16 @@ def _depends_on_local_size(op_schema: OpSchema, candidate: OpSpec) -> bool:
         if local_numbers != numbers or shapes != [local_shape(spec, corner) for spec in outputs]:
             return True
     return False
+
+
+def _with_example_sizes(spec: DTensorSpec) -> DTensorSpec:
+    """A size that depends on data has no example, and becomes None."""
+    shape = tuple(size.node.hint if _is_symbolic(size) else size for size in spec.shape)
+    return spec.shallow_copy_with_tensor_meta(spec.tensor_meta._replace(shape=shape))
+
+
+def _is_symbolic(value: object) -> bool:
+    return isinstance(value, (torch.SymInt, torch.SymFloat))
 
 
 def _trace(

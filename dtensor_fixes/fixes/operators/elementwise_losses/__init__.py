@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import MissingStrategy, Reroute, Rule
+from dtensor_fixes.sharding.kinds import MissingStrategy, Reroute, Rule, guard_of_new_collectives
 
 _LOSSES = aten("""
     binary_cross_entropy.default binary_cross_entropy_with_logits.default huber_loss.default mse_loss.default
@@ -19,7 +19,7 @@ FIX = Fix(
         "From 2.11 these ops are planned through their decompositions and then run on local tensors, so a mean divides "
         "by the size of the shard. Earlier releases have no strategy for them."
     ),
-    change="They get strategies, and a mean divides by the global size.",
+    change="Where torch has no sound plan they get strategies, and a mean divides by the global size.",
     affected=Releases("2.9"),
     patches=(
         MissingStrategy("loss", _LOSSES),
@@ -27,6 +27,7 @@ FIX = Fix(
         MissingStrategy("loss_gradient", _GRADIENTS),
         *Reroute.everywhere("uneven_mean_as_sum", _LOSSES),
         *Reroute.everywhere("mean_gradient_as_sum", _GRADIENTS),
+        guard_of_new_collectives(),
     ),
-    requires=("strided-result-order",),
+    requires=("decomposition-sizes", "strided-result-order"),
 )

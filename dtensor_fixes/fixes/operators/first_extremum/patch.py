@@ -21,11 +21,15 @@ _NO_INDEX = torch.iinfo(torch.int64).max
 def find_first_extremum(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     tensor, dim, keepdim = named_arguments(op, args, kwargs).values()
     spec, local, mesh = reduced(tensor._spec), tensor._local_tensor, tensor.device_mesh
+    if tensor.dtype == torch.bool or tensor.is_complex():
+        op(local.new_zeros(1), 0)  # raises torch's own error if the op does not take this dtype
+    if dim is not None:
+        dim = canonicalize_dim(tensor.ndim, dim)
+    dims = [each for each in range(tensor.ndim) if dim is None or each == dim]
+    if any(is_known(tensor.size(each) == 0) for each in dims):
+        raise IndexError(f"first-extremum: {op} has no answer along a dimension of size 0, in {tuple(tensor.shape)}.")
     if spec.placements != tensor.placements:
         local = redistribute_local_tensor(local, tensor._spec, spec)
-    dims = [each for each in range(tensor.ndim) if dim is None or each == canonicalize_dim(tensor.ndim, dim)]
-    if any(is_known(tensor.size(each) == 0) for each in dims):
-        raise IndexError(f"{op} has no answer along a dimension of size 0, in a tensor of shape {tuple(tensor.shape)}.")
     cutting = [mesh_dim for mesh_dim in range(mesh.ndim) if sharded_dim(spec, mesh_dim) in dims]
     kept = [each for each in range(tensor.ndim) if keepdim or each not in dims]
 

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases
-from dtensor_fixes.sharding.kinds import Fallback, Planner
+from dtensor_fixes.sharding.kinds import Fallback, Planner, guard_of_new_collectives
 
 FIX = Fix(
     id="gather-fallback",
@@ -7,11 +7,15 @@ FIX = Fix(
     errors=("does not have a sharding strategy", "Sharding propagation failed", "aten.nonzero.default"),
     cause="Torch has no way to run an op that it cannot plan, although any op is right on replicated inputs.",
     change=(
-        "Where torch would raise, an aten op that is not random runs on replicated inputs. A warning names the op, "
-        "the bytes gathered and your line, once for each op."
+        "Where torch would raise, an aten op that is not random runs on replicated inputs, once its arguments "
+        "have been checked and all ranks have come. A warning names the op, the bytes gathered and your line."
     ),
     workaround="The ops still have no strategy. They run on gathered inputs.",
     affected=Releases("2.9"),
-    patches=(Planner("plan_with_fewer_shards", concerns="view"), *Fallback.everywhere("run_replicated")),
+    patches=(
+        Planner("plan_with_fewer_shards", concerns="view"),
+        *Fallback.everywhere("run_replicated"),
+        guard_of_new_collectives(),
+    ),
     requires=("gathered-view-writes", "in-place-redistribution"),
 )

@@ -3,12 +3,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
-from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
-from torch.distributed.tensor._redistribute import redistribute_local_tensor
+from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Replicate
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from dtensor_fixes.fixes.operators.gather_fallback.rehearsal import rehearse
 from dtensor_fixes.fixes.operators.gather_fallback.warning import warn_of_gather
 from dtensor_fixes.sharding.plans import (
     replicated,
@@ -18,6 +19,7 @@ from dtensor_fixes.sharding.plans import (
     with_input_specs,
     with_placement,
 )
+from dtensor_fixes.sharding.refusals import marked, plan_where_stock_refuses
 from dtensor_fixes.sharding.strategies import has_users_strategy
 from dtensor_fixes.sharding.writes import written_tensors
 
@@ -42,33 +44,63 @@ def plan_with_fewer_shards(propagate: Callable[[OpSchema], OutputSharding], sche
             planned, sharding = fewer, propagate(fewer)
             break
     warn_of_gather(schema.op, given[:1])
+    plan_where_stock_refuses("gather-fallback")
     return starting_from(planned, sharding)
 
 
 def run_replicated(op: torch._ops.OpOverload, args: Any, kwargs: dict[str, Any], error: RuntimeError) -> object:
-    tensors = {id(each): each for each in tree_leaves((args, kwargs)) if isinstance(each, DTensor)}
-    meshes, written = {tensor.device_mesh for tensor in tensors.values()}, written_tensors(op, args, kwargs)
+    tensors = {id(leaf): leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, DTensor)}
+    meshes = {tensor.device_mesh for tensor in tensors.values()}
     if not _is_covered(op) or op._schema._is_view_op() or not _could_not_plan(error) or len(meshes) != 1:
         return NotImplemented
-    [mesh] = meshes
-    if mesh.get_coordinate() is None or not all(isinstance(each, DTensor) for each in written):
+    [mesh], written = meshes, written_tensors(op, args, kwargs)
+    # An op returns the tensors that it says it writes to, and a plain one cannot be returned as a DTensor.
+    if op._schema.is_mutable and not all(isinstance(tensor, DTensor) for tensor in written):
         return NotImplemented
+    written = [tensor for tensor in written if isinstance(tensor, DTensor)]
+    if mesh.get_coordinate() is None:
+        return _results_outside_mesh(op, args, kwargs, mesh, written)
+    if not all(tensor._spec.is_replicated() for tensor in tensors.values()):
+        rehearse(op, args, kwargs)
 
-    def distributed(result: torch.Tensor) -> DTensor:
-        return DTensor(result, replicated_spec_of(result, mesh), requires_grad=False)
-
-    whole = {key: _whole_of(tensor) for key, tensor in tensors.items()}
+    whole = dict(zip(tensors, _gather(op, list(tensors.values()))))
     # A tensor that is written to changes through DTensor's copy_, and so keeps its placements and reaches its base.
-    whole.update({id(each): whole[id(each)].clone() for each in written if each._spec.is_replicated()})
+    whole.update({id(tensor): whole[id(tensor)].clone() for tensor in written if tensor._spec.is_replicated()})
     local_args, local_kwargs = tree_map_only(DTensor, lambda tensor: whole[id(tensor)], (args, kwargs))
     results = op(*local_args, **local_kwargs)
-    if any(whole[id(each)].shape != each.shape for each in written):
-        raise RuntimeError(f"{op} cannot resize a DTensor. Pass an out tensor that has the shape of the result.")
+    if any(whole[id(tensor)].shape != tensor.shape for tensor in written):
+        raise RuntimeError(
+            f"gather-fallback: {op} cannot resize a DTensor. Pass an out tensor that has the shape of the result."
+        )
     warn_of_gather(op, [tensor._spec for tensor in tensors.values() if not tensor._spec.is_replicated()])
-    destinations = {id(whole[id(each)]): each.copy_(distributed(whole[id(each)])) for each in written}
-    return tree_map_only(
-        torch.Tensor, lambda each: destinations[id(each)] if id(each) in destinations else distributed(each), results
-    )
+    destinations = {id(whole[id(tensor)]): tensor for tensor in written}
+    for tensor in written:
+        tensor.copy_(DTensor(whole[id(tensor)], replicated_spec_of(whole[id(tensor)], mesh), requires_grad=False))
+    if op._schema.is_mutable and any(id(result) in destinations for result in tree_leaves(results)):
+        return tree_map_only(torch.Tensor, lambda result: destinations[id(result)], results)
+    return _wrap(results, results, mesh)
+
+
+def _wrap(local_results: Any, whole_results: Any, mesh: DeviceMesh) -> object:
+    specs = tree_map_only(torch.Tensor, lambda result: replicated_spec_of(result, mesh), whole_results)
+    return DTensor._op_dispatcher.wrap(local_results, specs)
+
+
+def _results_outside_mesh(
+    op: torch._ops.OpOverload, args: Any, kwargs: dict[str, Any], mesh: DeviceMesh, written: list[DTensor]
+) -> object:
+    """As for any op, such a rank has empty local tensors. It cannot know a shape that depends on the data."""
+    if written and op._schema.is_mutable:
+        return NotImplemented if len(op._schema.returns) != len(written) else _one_or_all(written)
+    results = tree_leaves(rehearsed := rehearse(op, args, kwargs))
+    if not all(isinstance(result, torch.Tensor) and not result._has_symbolic_sizes_strides for result in results):
+        return NotImplemented
+    empty = tree_map_only(torch.Tensor, lambda fake: torch.zeros(0 if fake.ndim else (), dtype=fake.dtype), rehearsed)
+    return _wrap(empty, rehearsed, mesh)
+
+
+def _one_or_all(tensors: list[DTensor]) -> object:
+    return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
 def _is_covered(op: torch._ops.OpOverload) -> bool:
@@ -78,17 +110,23 @@ def _is_covered(op: torch._ops.OpOverload) -> bool:
 
 
 def _could_not_plan(error: RuntimeError) -> bool:
-    """A call that is at fault itself then fails on the replicated inputs, on every rank and with eager's message."""
+    """A call that is at fault itself then fails in its rehearsal."""
     if isinstance(error, NotImplementedError):
         return "does not have a sharding strategy" in str(error)
     return "Sharding propagation failed" in str(error)
 
 
-def _whole_of(tensor: DTensor) -> torch.Tensor:
-    whole = tensor._local_tensor
-    if not tensor._spec.is_replicated():
-        whole = redistribute_local_tensor(whole, tensor._spec, replicated(tensor._spec))
-    # Some ops go by the strides: slogdet factors the transpose of a contiguous matrix, and its gradient counts on that.
-    if whole.stride() != tensor.stride() and 0 not in tensor.stride():
-        whole = whole.new_empty_strided(tensor.shape, tensor.stride()).copy_(whole)
-    return whole
+def _gather(op: torch._ops.OpOverload, tensors: list[DTensor]) -> list[torch.Tensor]:
+    """As the dispatcher would for a plan, so that debug modes and ExplicitRedistributionContext see it."""
+    specs, local_tensors = tuple(tensor._spec for tensor in tensors), tuple(tensor._local_tensor for tensor in tensors)
+    op_info = OpInfo(specs[0].mesh, OpSchema(op, specs, {}), list(specs), local_tensors, {})
+    planned = marked(OpSchema(op, tuple(map(replicated, specs)), {}), "gather-fallback")
+    DTensor._op_dispatcher.redistribute_local_args(op_info, planned, False)
+    return list(map(_with_strides_of, tensors, op_info.local_args))
+
+
+def _with_strides_of(tensor: DTensor, whole: torch.Tensor) -> torch.Tensor:
+    """Some ops go by them: slogdet factors the transpose of a contiguous matrix, and its gradient counts on that."""
+    if whole.stride() == tensor.stride() or 0 in tensor.stride():
+        return whole
+    return whole.new_empty_strided(tensor.shape, tensor.stride()).copy_(whole)

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH, Planner
+from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH, Planner, guard_of_new_collectives
 
 _OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "flat_args_schema local_args output_sharding")
 
@@ -27,10 +27,7 @@ FIX = Fix(
         Decorate(
             f"{DISPATCHER}._dispatch_get_local_results_slow_path", "writing_back", NATIVE_DISPATCH, reads=_OP_INFO
         ),
+        guard_of_new_collectives(),
     ),
-    # Adafactor is refused for its in-place ops, and would otherwise go on with a wrong step size.
-    requires=(
-        "adafactor-norms",
-        "negative-norm-partial",
-    ),
+    requires=("negative-norm-partial",),
 )

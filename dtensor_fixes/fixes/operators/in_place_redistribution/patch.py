@@ -11,8 +11,15 @@ from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.plans import local_schema, plans_of, replicated, specs_in, starting_from, with_input_specs
+from dtensor_fixes.sharding.refusals import plan_where_stock_refuses
 from dtensor_fixes.sharding.strategies import has_strategy, schema_info_for
-from dtensor_fixes.sharding.writes import into_placements, out_of_place_variant, written_tensors
+from dtensor_fixes.sharding.writes import (
+    arguments_at,
+    into_placements,
+    may_write,
+    out_of_place_variant,
+    written_parameters,
+)
 
 _REFUSAL = "in-place operations that require placement changes"
 
@@ -27,6 +34,7 @@ def plan_in_place(propagate: Callable[[OpSchema], OutputSharding], schema: OpSch
         if (planned := _instead_of(schema, error)) is None:
             raise
         sharding = propagate(planned)
+        plan_where_stock_refuses("in-place-redistribution")
     if planned is schema and not sharding.needs_redistribute and not isinstance(sharding.output_spec, DTensorSpec):
         return sharding  # the usual case for the foreach ops of an optimizer
     if any(plan.outputs[0].placements != plan.used[0].placements for plan in plans_of(planned, sharding)):
@@ -75,7 +83,7 @@ def writing_back(get_local_results: Callable[..., object]) -> Callable[..., obje
     ) -> object:
         originals = op_info.local_args
         results = get_local_results(self, op_call, args, op_info)
-        if op_info.local_args is not originals and op_call._schema.is_mutable:
+        if op_info.local_args is not originals and may_write(op_call):
             for position, used in _moved_destinations(op_info).items():
                 _write_back(originals[position], op_info.local_args[position], used, op_info.flat_args_schema[position])
         return results
@@ -90,7 +98,8 @@ def running_and_writing_back(redistribute_args: Callable[..., None]) -> Callable
     def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
         op, originals = suggested_input_schema.op, op_info.local_args
         redistribute_args(op_info, suggested_input_schema, *args)
-        if op._schema.is_mutable and (moved := _moved_destinations(op_info)):
+        # With no plan, the caller only wants the inputs moved.
+        if op_info.output_sharding is not None and may_write(op) and (moved := _moved_destinations(op_info)):
             # On copies, because the dispatcher is about to run the op too, and that updates the other destinations.
             results = [arg.clone() if isinstance(arg, torch.Tensor) else arg for arg in op_info.local_args]
             op(*_as_passed(results, op_info), **op_info.local_kwargs)
@@ -104,7 +113,8 @@ def _moved_destinations(op_info: OpInfo) -> dict[int, DTensorSpec]:
     """The planned spec of each tensor that the op writes to a copy of, by its position among the flat arguments."""
     given, planned = op_info.flat_args_schema, op_info.output_sharding.redistribute_schema
     used = tree_leaves(planned.args_schema) if op_info.args_tree_spec else planned.args_schema
-    positions = written_tensors(planned.op, _as_passed(range(len(given)), op_info), {})
+    written = written_parameters(planned.op, _as_passed(given, op_info))
+    positions = arguments_at(written, _as_passed(range(len(given)), op_info), {})
     return {n: used[n] for n in positions if isinstance(given[n], DTensorSpec) and given[n] != used[n]}
 
 

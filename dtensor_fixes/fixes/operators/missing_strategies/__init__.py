@@ -1,5 +1,13 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, PROPAGATOR, Amend, MissingStrategy, Rule, Strategy
+from dtensor_fixes.sharding.kinds import (
+    DISPATCHER,
+    PROPAGATOR,
+    Amend,
+    MissingStrategy,
+    Rule,
+    Strategy,
+    guard_of_new_collectives,
+)
 
 _POINTWISE = aten("""
     celu elu elu_backward hardshrink hardshrink_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
@@ -15,7 +23,7 @@ _INDEXED_UPDATES = aten("""
     index_add.default index_copy.default index_fill.int_Scalar index_fill.int_Tensor index_reduce.default
     scatter_reduce.two scatter.reduce scatter.value_reduce
 """)
-_SCATTERS = aten("scatter.src scatter.value scatter_.src scatter_.value")
+_SCATTERS = aten("scatter_.src scatter_.value")
 _SPATIAL = aten("""
     avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
     _adaptive_avg_pool2d _adaptive_avg_pool2d_backward _adaptive_avg_pool3d _adaptive_avg_pool3d_backward
@@ -48,8 +56,8 @@ FIX = Fix(
     errors=("does not have a sharding strategy",),
     cause="No strategy is registered for them, and their decomposition, if they have one, needs what has none either.",
     change=(
-        "Each stays sharded along the dimensions that it does not work along, with no collective. An op that has a "
-        "strategy keeps it. Channels and heads are gathered where a rank would have none, which the kernels refuse."
+        "Each stays sharded along the dimensions that it does not work along, with no collective. A sound plan of "
+        "torch's own is kept. Channels and heads are gathered where a rank would have none, which the kernels refuse."
     ),
     affected=Releases("2.9"),
     patches=(
@@ -58,7 +66,7 @@ FIX = Fix(
         MissingStrategy("across_other_dims", _ALONG_DIMS),
         MissingStrategy("order_statistic", _ORDER_STATISTICS),
         MissingStrategy("indexed_update", _INDEXED_UPDATES),
-        # Up to 2.13 these replicate everything.
+        # Up to 2.13 these replicate the tensor that they write to.
         Strategy("indexed_update", _SCATTERS, Releases("2.9", "2.13")),
         MissingStrategy("windows", aten("unfold.default")),
         MissingStrategy("membership", aten("isin.Tensor_Tensor")),
@@ -73,11 +81,12 @@ FIX = Fix(
         Decorate(f"{DISPATCHER}.redistribute_local_args", "closing_gaps", Releases("2.9", "2.13"), reads=_OP_INFO),
         MissingStrategy("embedding_bag", aten("_embedding_bag.default _embedding_bag_forward_only.default")),
         MissingStrategy("embedding_bag_backward", aten("_embedding_bag_backward.default")),
+        guard_of_new_collectives(),
     ),
     landmarks=(
         "torch.distributed.tensor._ops._math_ops:group_norm_backward_strategy",
         "torch.distributed.tensor._ops._tensor_ops:scatter_strategy",
         f"{PROPAGATOR}.__init__",
     ),
-    requires=("gathered-view-writes", "in-place-redistribution", "strided-result-order"),
+    requires=("decomposition-sizes", "gathered-view-writes", "in-place-redistribution", "strided-result-order"),
 )

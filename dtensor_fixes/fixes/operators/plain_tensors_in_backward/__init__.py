@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import HANDLER_TABLES, Reroute
+from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLER_TABLES, Amend, Reroute
 
 _ALWAYS = aten("""
     prod cumprod trace slice_scatter select_scatter diagonal_scatter cummax cummin mvlgamma put index_put ormqr
@@ -14,8 +14,8 @@ FIX = Fix(
     errors=("got mixed torch.Tensor and DTensor",),
     cause="Their derivative formulas build zeros or ranges from sizes, which gives plain tensors of the global shape.",
     change=(
-        "Plain tensors count as replicated while one of these formulas runs, and nowhere else. A process that has "
-        "given none of these ops a DTensor does not look for them."
+        "Plain tensors count as replicated while one of these formulas runs for a DTensor, and nowhere else. Its node "
+        "gets hooks in the forward pass, so no other backward pass is touched."
     ),
     workaround="The derivative formulas are in C++, and still make plain tensors. Hooks let DTensor accept those.",
     affected=Releases("2.9"),
@@ -28,6 +28,9 @@ FIX = Fix(
             releases=Releases("2.11", "2.11"),
             tables=HANDLER_TABLES,
         ),
-        Decorate("torch.autograd.graph:_engine_run_backward", by="replicating_in_formulas"),
+        Amend("marking_result", _ALWAYS),
+        Amend("marking_result", _SELECTIONS, releases=Releases("2.9", "2.11")),
+        Decorate(f"{DISPATCHER}.wrap", by="keeping_marked_results"),
+        Decorate("torch.autograd.graph:_engine_run_backward", by="hooking_last_results"),
     ),
 )

@@ -1,56 +1,109 @@
-import contextlib
+"""Autograd gives a result its node only after DTensor has returned it. So the result is kept until the next op."""
+
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.distributed.tensor._api import DTensor
+from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 
 from dtensor_fixes.patching.effects import note_effect
+from dtensor_fixes.sharding.plans import specs_in
 
 # Of the ops that have been given a DTensor, such as "slicescatter" for the node SliceScatterBackward0.
 _formulas_in_use: set[str] = set()
+# By thread: the last result of one of these ops, or None while an op that has no plan is about to return one.
+_last_results: dict[int, DTensor | None] = {}
+_sequence_numbers: dict[int, int] = {}  # of their nodes
 
 
 def note_use(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     _formulas_in_use.add(op._opname.replace("_", ""))
+    _hook_last_result(threading.get_ident())
+    _last_results[threading.get_ident()] = None
     return NotImplemented
 
 
-def noting_use(handler: Callable[..., object]) -> Callable[..., object]:
+def noting_use(handler: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(handler)
-    def handle(op_call: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    def handle(op_call: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         note_use(op_call, args, kwargs)
-        return handler(op_call, args, kwargs)
+        results = handler(op_call, args, kwargs)
+        _keep(results[0])
+        return results
 
     return handle
 
 
-def replicating_in_formulas(run_backward: Callable[..., Any]) -> Callable[..., Any]:
+def marking_result(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
+    """A warm op comes back to Python only to wrap its results, and its plan is all that tells it from others."""
+    specs_in(sharding.output_spec)[0].may_need_plain_tensors = True
+    return sharding
+
+
+def keeping_marked_results(wrap_results: Callable[[object, Any], Any]) -> Callable[[object, Any], Any]:
+    @functools.wraps(wrap_results)
+    def wrap(res: object, spec: Any) -> Any:
+        if not _formulas_in_use:
+            return wrap_results(res, spec)
+        is_awaited = _last_results and _last_results.get(threading.get_ident(), False) is None
+        if _last_results:
+            _hook_last_result(threading.get_ident())
+        result = wrap_results(res, spec)
+        has_several = type(spec) is tuple
+        if is_awaited or hasattr(spec[0] if has_several and spec else spec, "may_need_plain_tensors"):
+            _keep(result[0] if has_several else result)
+        return result
+
+    return wrap
+
+
+def hooking_last_results(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_backward)
-    def _engine_run_backward(t_outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        if not _formulas_in_use or _replicates_implicitly():
-            return run_backward(t_outputs, *args, **kwargs)
-        with contextlib.ExitStack() as hooks:
-            for node in _nodes_behind(t_outputs):
-                if _formula_of(node.__class__) in _formulas_in_use:
-                    hooks.enter_context(node.register_prehook(functools.partial(_set_implicit_replication, True)))
-                    hooks.enter_context(node.register_hook(functools.partial(_set_implicit_replication, False)))
-                    if _formula_of(node.__class__) == "prod":
-                        hooks.enter_context(node.register_hook(_with_plain_nans))
-            return run_backward(t_outputs, *args, **kwargs)
+    def _engine_run_backward(*args: Any, **kwargs: Any) -> Any:
+        for thread, result in list(_last_results.items()):
+            # Another thread may be in the middle of its op.
+            if thread == threading.get_ident() or getattr(result, "grad_fn", None) is not None:
+                _hook_last_result(thread)
+        return run_backward(*args, **kwargs)
 
     return _engine_run_backward
 
 
-def _replicates_implicitly() -> bool:
-    return DTensor._op_dispatcher._allow_implicit_replication
+def _keep(result: object) -> None:
+    if isinstance(result, DTensor) and torch.is_grad_enabled():
+        _last_results[threading.get_ident()] = result
+        _sequence_numbers[threading.get_ident()] = torch.autograd._get_sequence_nr() - 1
 
 
-def _set_implicit_replication(is_allowed: bool, *gradients: object) -> None:
-    if is_allowed and (node := torch._C._current_autograd_node()) is not None:
-        note_effect("plain-tensors-in-backward", node.name(), "plain tensors in this formula count as replicated")
-    DTensor._op_dispatcher._allow_implicit_replication = is_allowed
+def _hook_last_result(thread: int) -> None:
+    result, sequence_number = _last_results.pop(thread, None), _sequence_numbers.pop(thread, -1)
+    node = getattr(result, "grad_fn", None)
+    # An in-place op since then has put its node in front, with the tensor's earlier one as its first input.
+    while node is not None and node._sequence_nr() > sequence_number and node.next_functions:
+        node = node.next_functions[0][0]
+    if node is None or _formula_of(node.__class__) not in _formulas_in_use:
+        return
+    was_allowed = False
+
+    def allow(*gradients: object) -> None:
+        nonlocal was_allowed
+        if not torch.compiler.is_dynamo_compiling():  # compiled autograd cannot trace this
+            note_effect("plain-tensors-in-backward", name, "plain tensors in this formula count as replicated")
+            was_allowed = DTensor._op_dispatcher._allow_implicit_replication
+            DTensor._op_dispatcher._allow_implicit_replication = True
+
+    def restore(*gradients: object) -> None:
+        if not torch.compiler.is_dynamo_compiling():
+            DTensor._op_dispatcher._allow_implicit_replication = was_allowed
+
+    name = node.name()
+    node.register_prehook(allow)
+    node.register_hook(restore)
+    if _formula_of(node.__class__) == "prod":
+        node.register_hook(_with_plain_nans)
 
 
 def _with_plain_nans(gradients: tuple[Any, ...], incoming: object) -> tuple[Any, ...] | None:
@@ -58,6 +111,8 @@ def _with_plain_nans(gradients: tuple[Any, ...], incoming: object) -> tuple[Any,
 
     For a subclass it multiplies the other factors instead, which would hide that one.
     """
+    if torch.compiler.is_dynamo_compiling():
+        return None
     node = torch._C._current_autograd_node()
     if not isinstance(gradients[0], DTensor) or getattr(node._raw_saved_self, "unpack_hook", None):
         return None  # a checkpointed tensor cannot be unpacked again
@@ -69,14 +124,3 @@ def _with_plain_nans(gradients: tuple[Any, ...], incoming: object) -> tuple[Any,
 def _formula_of(node_class: type) -> str:
     is_built_in = not issubclass(node_class, torch.autograd.function.BackwardCFunction)
     return node_class.__name__.lower().partition("backward")[0] if is_built_in else ""
-
-
-def _nodes_behind(outputs: Sequence[Any]) -> Iterator[Any]:
-    """Each output is a tensor or a `GradientEdge`."""
-    pending = [each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in outputs]
-    seen = {None}
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            yield node
-            pending += [following for following, _ in node.next_functions]

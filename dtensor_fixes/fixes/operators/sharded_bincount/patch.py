@@ -5,6 +5,7 @@ from torch.distributed._functional_collectives import _are_we_tracing
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor.placement_types import Partial, Replicate
 
+from dtensor_fixes.sharding.meeting import meet_before_collective
 from dtensor_fixes.sharding.plans import named_arguments, reduced
 from dtensor_fixes.sharding.strategies import has_users_strategy
 
@@ -17,6 +18,9 @@ def count_own_shard(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: di
     mesh, placements = values.device_mesh, reduced(values._spec).placements
     if _are_we_tracing() or has_users_strategy(op) or mesh.get_coordinate() is None or not values.numel():
         return NotImplemented
+    # Torch's own errors for a dtype or a minlength, before any collective.
+    op(values._local_tensor.new_zeros(1), None if weights is None else weights._local_tensor.new_zeros(1), minlength)
+    meet_before_collective("sharded-bincount", str(op), [each._spec for each in (values, weights) if each is not None])
 
     def across_shards(local: torch.Tensor, reduction: str) -> DTensor:
         terms = [Replicate() if placement.is_replicate() else Partial(reduction) for placement in placements]
@@ -27,7 +31,7 @@ def count_own_shard(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: di
     padded = torch.cat([own.long(), own.new_zeros(1, dtype=torch.int64)])
     largest, most_negative = across_shards(torch.stack([padded.max(), -padded.min()]), "max").full_tensor().tolist()
     if most_negative:
-        raise RuntimeError(f"bincount takes no negative values, but got {-most_negative}.")
+        raise RuntimeError(f"sharded-bincount: bincount takes no negative values, but got {-most_negative}.")
     length = max(minlength, largest + 1)
     if weights is None:
         return across_shards(own.bincount(minlength=length), "sum")

@@ -16,6 +16,8 @@ def fills_terms(plan: Plan, mesh_dim: int) -> bool:
 
 def fill_with_terms(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     tensor, value = args
+    if tensor.device_mesh.get_coordinate() is None:
+        return tensor  # this rank has no term
     if all(pending_reduction(placement) in _FILLED_AS_THEY_ARE for placement in tensor.placements):
         return NotImplemented
     local = into_placements(torch.full_like(tensor._local_tensor, value), reduced(tensor._spec), tensor._spec)

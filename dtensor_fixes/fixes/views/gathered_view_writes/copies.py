@@ -1,56 +1,104 @@
-"""Keeps track of the redistributed copies that views were taken of, and carries writes from them to their bases.
+"""Keeps track of the views of gathered copies, and tells them and their bases of each other's writes.
 
-A copy is known by its storage, which every view of it shares, `.data` and `.detach()` included. So a view's local
-tensor stays a plain tensor, and reading it costs nothing. No tensor is kept alive for longer than on stock.
+A copy is known by its storage, which every view of it shares, `.data` and `.detach()` included. A view is known by its
+local tensor. Whether a write reaches a view depends on those two alone, so it does not matter which other views a
+rank still has. No base is kept alive for longer than on stock.
 """
 
 import dataclasses
 import weakref
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import torch
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.utils._python_dispatch import _detect_infra_mode, _disable_current_modes, is_traceable_wrapper_subclass
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from dtensor_fixes.fixes.views.gathered_view_writes.gathered_copy import Footprint, GatheredCopy, footprint_in_base
+from dtensor_fixes.fixes.views.gathered_view_writes.memory import storage_id_of, storage_of, tracer_of
+from dtensor_fixes.fixes.views.gathered_view_writes.regions import Intervals, Region
+from dtensor_fixes.fixes.views.gathered_view_writes.stale import make_stale
+from dtensor_fixes.fixes.views.gathered_view_writes.write_back import (
+    can_tell_what_was_written,
+    copy_between,
+    leaves_repeats_behind,
+    needs_no_collective,
+    write_back,
+)
 from dtensor_fixes.sharding.effects import note_move
-from dtensor_fixes.sharding.plans import reduced
-from dtensor_fixes.sharding.writes import into_placements
+from dtensor_fixes.sharding.meeting import meet_before_collective
 
-# Gives a tensor with the same memory as the one that it was made from.
-Handle = Callable[[], torch.Tensor]
+_TO_WRITE_ALONE = "To write to the view alone, clone() it first."
 
 
 @dataclasses.dataclass(eq=False)
-class GatheredCopy:
-    view_op: torch._ops.OpOverload
-    base: Handle
-    base_spec: DTensorSpec
-    base_storage: int
-    copy: Handle
-    spec: DTensorSpec
-    storage: int
-    # Where the elements of both lie in their storage. None for tensor subclasses and while tracing.
-    layout: tuple[object, ...] | None
-    # The base's own local tensor and its version, which tells of writes through `to_local()`.
-    base_tensor: "weakref.ref[torch.Tensor]"
-    base_version: int | None
-    is_stale: bool = False
-    finalizers: list[weakref.finalize] = dataclasses.field(default_factory=list)
+class LiveView:
+    local: "weakref.ref[torch.Tensor]"
+    record: GatheredCopy
+    footprint: Footprint | None = None  # worked out at the first write, which most views never see
 
-    def mirrors(self, other: "GatheredCopy | None") -> bool:
-        """Whether two copies of one base hold the same elements at the same places."""
-        return other is self or (other is not None and self.layout is not None and self.layout == other.layout)
+
+class ViewsOfBase:
+    """The live views of all copies of one storage, indexed so that a write looks only at those near it."""
+
+    def __init__(self) -> None:
+        self.copies = 0
+        self.writes = 0
+        self._unindexed: dict[LiveView, None] = {}
+        # For the views that have the same axes, where they lie on each.
+        self._indexes: dict[tuple[Hashable, ...], dict[Hashable, Intervals]] = {}
+
+    def add(self, view: LiveView) -> None:
+        self._unindexed[view] = None
+
+    def remove(self, view: LiveView) -> None:
+        self._unindexed.pop(view, None)
+        if view.footprint is not None:
+            spans = _spans_of(view.footprint)
+            for axis, span in spans.items():
+                self._indexes[tuple(spans)][axis].remove(view, span)
+
+    def overlapping(self, written: Footprint) -> list[LiveView]:
+        while self._unindexed:
+            self._index(self._unindexed.popitem()[0])
+        spans = _spans_of(written)
+        near: list[Any] = []
+        for index in list(self._indexes.values()):
+            # The rows w[n] differ along a sharded dimension, and the slices x[n][:4] in their local bytes.
+            choices = [intervals.near(spans.get(axis)) for axis, intervals in index.items()]
+            for cell in min(choices, key=lambda cells: sum(map(len, cells))):
+                near.extend(cell)
+        return [view for view in near if view.footprint.overlaps(written)]
+
+    def _index(self, view: LiveView) -> None:
+        if (local := view.local()) is not None:
+            view.footprint = view.record.footprint_of(local)
+            spans = _spans_of(view.footprint)
+            for axis, span in spans.items():
+                self._indexes.setdefault(tuple(spans), defaultdict(Intervals))[axis].add(view, span)
+
+
+def _spans_of(footprint: Footprint) -> dict[Hashable, Region]:
+    if footprint.local_bytes is None:
+        return {"unknown": Region((), (), 0)}
+    return {"local bytes": footprint.local_bytes, **footprint.sharded}
 
 
 class GatheredCopies:
     def __init__(self) -> None:
-        self.by_storage: dict[int, GatheredCopy] = {}
-        self._by_base: dict[int, set[GatheredCopy]] = {}
+        self.by_storage: dict[int | None, GatheredCopy] = {}
+        self.by_base: dict[int | None, ViewsOfBase] = {}
+        self._views: dict[int, LiveView] = {}  # by the id of the local tensor
+        self._finalizers: dict[GatheredCopy, weakref.finalize] = {}
 
     def __contains__(self, local: torch.Tensor) -> bool:
-        return _storage_of(local)._cdata in self.by_storage
+        return storage_id_of(local) in self.by_storage
+
+    def concern(self, local: torch.Tensor) -> bool:
+        """Whether `local` is part of a copy, or of the base of one."""
+        storage = storage_id_of(local)
+        return storage in self.by_storage or storage in self.by_base
 
     def add(
         self,
@@ -60,136 +108,140 @@ class GatheredCopies:
         base_spec: DTensorSpec,
         spec: DTensorSpec,
     ) -> None:
-        base_storage, storage, tracer = _storage_of(base), _storage_of(copy), _tracer_of(copy)
-        if base_storage._cdata == storage._cdata or (tracer is None and storage.device.type == "meta"):
+        storage, tracer = storage_of(copy), tracer_of(copy)
+        if storage._cdata == storage_id_of(base) or (tracer is None and storage.device.type == "meta"):
             return  # it is no copy, or has no values
-        # A tracer must see the very tensors that it knows. A copy in the middle of a chain has no other owner.
-        is_chained = base in self
-        is_plain = _is_no_subclass(base) and _is_no_subclass(copy) and not tracer
-        record = GatheredCopy(
-            view_op,
-            base=(lambda: base) if tracer or is_chained else _weak_handle(base),
-            base_spec=base_spec,
-            base_storage=base_storage._cdata,
-            copy=(lambda: copy) if tracer else _weak_handle(copy),
-            spec=spec,
-            storage=storage._cdata,
-            layout=(_geometry(base), base_spec, _geometry(copy), spec) if is_plain else None,
-            base_tensor=weakref.ref(base),
-            base_version=_version_of(base),
-        )
-        self.by_storage[record.storage] = record
-        self._by_base.setdefault(record.base_storage, set()).add(record)
-        owners = [tracer] if tracer else [storage] if is_chained else [storage, base_storage]
-        record.finalizers += [weakref.finalize(owner, self._forget, record) for owner in owners]
+        record = GatheredCopy(view_op, base, base_spec, copy, spec, self.by_storage.get(storage_id_of(base)))
+        views = self.by_base.setdefault(_root_of(record), ViewsOfBase())
+        views.copies += 1
+        record.writes_seen = views.writes
+        self.by_storage[storage._cdata] = record
+        # Usually it goes with its last view. But the op may fail before there is one.
+        self._finalizers[record] = weakref.finalize(tracer or storage, self._forget_copy, record)
 
-    def carry_back(self, written: torch.Tensor, source: GatheredCopy | None = None) -> None:
-        """Follows up a write to the local tensor `written`. `source` is the copy that it came from, if any."""
-        storage = _storage_of(written)._cdata
-        for other in list(self._by_base.get(storage, ())):
-            if not other.mirrors(source):
-                other.is_stale = True
-        if (record := self.by_storage.get(storage)) is None:
+    def track(self, local: torch.Tensor) -> None:
+        """To be told of every local tensor that may be a new view of a copy."""
+        record, key = self.by_storage.get(storage_id_of(local)), id(local)
+        if record is not None and key not in self._views:
+            view = self._views[key] = LiveView(weakref.ref(local, lambda _: self._forget_view(key)), record)
+            record.views += 1
+            self.by_base[_root_of(record)].add(view)
+
+    def check_is_current(self, local: torch.Tensor) -> None:
+        record = self.by_storage.get(storage_id_of(local))
+        if record is not None and record.has_unseen_change():
+            raise RuntimeError(_stale_message(record))
+
+    def follow_writes(self, written: Sequence[torch.Tensor]) -> None:
+        """To be told of the local tensors that one op has written to."""
+        ids = set(map(id, written))
+        for local in written:
+            storage = storage_id_of(local)
+            if (record := self.by_storage.get(storage)) is not None:
+                self._follow_write_to_copy(local, record, ids)
+            elif (views := self.by_base.get(storage)) is not None:
+                views.writes += 1
+                overlapping = views.overlapping(footprint_in_base(local))
+                _refuse_overlapping_writes(overlapping, ids)
+                for view in overlapping:
+                    self._leave_behind(view)
+
+    def follow_local_write(self, local: torch.Tensor, whole_view: torch.Tensor) -> None:
+        """`local` is a part of the local tensor `whole_view`. Each rank may write to another part, or to none."""
+        record = self.by_storage.get(storage_id_of(local))
+        if record is None or needs_no_collective(record.chain):
+            self.follow_writes([local])
             return
+        what = f"a write to the local tensor of a view from {record.view_op}"
+        meet_before_collective("gathered-view-writes", what, [record.spec], _TO_WRITE_ALONE, every_time=True)
+        self.follow_writes([whole_view])
+
+    def note_unseen_write(self, local: torch.Tensor) -> None:
+        """For a write that is still to come."""
+        record = self.by_storage.get(storage_id_of(local))
+        if record is None:
+            self.follow_writes([local])
+        elif record.has_base():
+            raise RuntimeError(
+                "gathered-view-writes: a write from compiled code cannot reach the base of this view. "
+                f"{record.view_op} had to redistribute the base from {record.base_spec.placements}. Pass the base in "
+                "and take the view inside, or clone it."
+            )
+
+    def _follow_write_to_copy(self, local: torch.Tensor, record: GatheredCopy, written_ids: set[int]) -> None:
+        views = self.by_base[_root_of(record)]
+        has_missed_writes = any(link.writes_seen != views.writes for link in record.chain)
+        # A view that is tracked is current, though the rest of its copy need not be.
+        is_precise = id(local) in self._views and can_tell_what_was_written(record, local)
+        if record.has_unseen_change() or (has_missed_writes and not is_precise):
+            raise RuntimeError(_stale_message(record))
         note_move(
             "gathered-view-writes", record.view_op, record.spec, record.base_spec, "a write to the view is carried back"
         )
-        if _has_changed(record):
-            raise RuntimeError(
-                f"This write cannot reach the base of its view. {record.view_op} had to redistribute the base from "
-                f"{record.base_spec.placements}, and the base has changed since. Take the view again before writing."
+        up_to_date = [] if leaves_repeats_behind(record) else record.chain
+        overlapping = views.overlapping(record.footprint_of(local))
+        others = [view for view in overlapping if view.record not in up_to_date and view.local() is not local]
+        _refuse_overlapping_writes(others, written_ids)
+        if record.is_eager and not needs_no_collective(record.chain):
+            meet_before_collective(
+                "gathered-view-writes", f"a write to a view from {record.view_op}", [record.spec], _TO_WRITE_ALONE
             )
-        twins = [each for each in list(self._by_base[record.base_storage]) if each.mirrors(record)]
-        twins = [each for each in twins if not _has_changed(each)]
-        base = record.base()
-        _write_own_part(record, written, base)
+        changed = write_back(record, local, has_missed_writes)
+        views.writes += 1
+        for link in record.chain:
+            link.writes_seen += 1
+        twins = {view.record for view in others if is_precise and up_to_date and record.mirrors(view.record)}
         for twin in twins:
-            if twin is not record:
-                _at_place_of(written, twin.copy()).copy_(written)
-            twin.base_version = _version_of(twin.base_tensor())
-        self.carry_back(base, record)
+            copy_between(record.copy(), twin.copy(), changed)
+        for view in others:
+            if view.record not in twins:
+                self._leave_behind(view)
 
-    def note_unseen_write(self, local: torch.Tensor) -> None:
-        storage = _storage_of(local)._cdata
-        if record := self.by_storage.get(storage):
+    def _leave_behind(self, view: LiveView) -> None:
+        local, record = view.local(), view.record
+        # The object of a subclass cannot be changed. A write to it raises all the same.
+        if local is not None and not is_traceable_wrapper_subclass(local):
+            self._forget_view(id(local))
+            make_stale(local, _stale_message(record))
+
+    def _forget_view(self, key: int) -> None:
+        view = self._views.pop(key, None)
+        if view is not None and view.record in self._finalizers:
+            self.by_base[_root_of(view.record)].remove(view)
+            view.record.views -= 1
+            if not view.record.views:
+                self._forget_copy(view.record)
+
+    def _forget_copy(self, record: GatheredCopy) -> None:
+        if (finalizer := self._finalizers.pop(record, None)) is None:
+            return
+        finalizer.detach()
+        del self.by_storage[record.storage.cdata]
+        views = self.by_base[_root_of(record)]
+        views.copies -= 1
+        if not views.copies:
+            del self.by_base[_root_of(record)]
+
+
+def _refuse_overlapping_writes(views: list[LiveView], written_ids: set[int]) -> None:
+    for view in views:
+        if id(view.local()) in written_ids:
             raise RuntimeError(
-                f"A write from compiled code cannot reach the base of this view: {record.view_op} had to redistribute "
-                f"the base from {record.base_spec.placements}. Pass the base in and take the view inside, or clone it."
+                f"gathered-view-writes: one op has written to tensors that overlap, and {view.record.view_op} had to "
+                "make one of them a copy. Write to them one after the other."
             )
-        self.carry_back(local)
 
-    def _forget(self, record: GatheredCopy) -> None:
-        for finalizer in record.finalizers:
-            finalizer.detach()
-        record.finalizers.clear()
-        self.by_storage.pop(record.storage, None)
-        siblings = self._by_base.get(record.base_storage, set())
-        siblings.discard(record)
-        if not siblings:
-            self._by_base.pop(record.base_storage, None)
+
+def _root_of(record: GatheredCopy) -> int:
+    return record.chain[-1].base_storage.cdata
+
+
+def _stale_message(record: GatheredCopy) -> str:
+    return (
+        f"gathered-view-writes: this view is out of date. {record.view_op} had to redistribute its base from "
+        f"{record.base_spec.placements}, and the base has changed since. Take the view again, or clone() it "
+        "beforehand to keep the old values."
+    )
 
 
 GATHERED_COPIES = GatheredCopies()
-
-
-def _write_own_part(record: GatheredCopy, written: torch.Tensor, base: torch.Tensor) -> None:
-    copy = record.copy()
-    own_part = into_placements(copy, record.spec, record.base_spec)
-    if record.layout is not None and written.element_size() == copy.element_size():
-        # Only what was written, so that a change to the rest which nobody could see is not undone.
-        elements = copy.untyped_storage().nbytes() // copy.element_size()
-        marks = torch.zeros(elements, dtype=torch.bool, device=copy.device)
-        marks.as_strided(*_geometry(written)).fill_(True)
-        mask = into_placements(marks.as_strided(*_geometry(copy)), reduced(record.spec), reduced(record.base_spec))
-        own_part = torch.where(mask, own_part, base)
-    base.copy_(own_part)
-
-
-def _tracer_of(tensor: torch.Tensor) -> object:
-    keys = torch._C._TorchDispatchModeKey
-    return _detect_infra_mode(keys.FUNCTIONAL if isinstance(tensor, FunctionalTensor) else keys.PROXY)
-
-
-def _has_changed(record: GatheredCopy) -> bool:
-    return record.is_stale or _version_of(record.base_tensor()) not in (None, record.base_version)
-
-
-def _version_of(tensor: torch.Tensor | None) -> int | None:
-    return tensor._version if tensor is not None and _is_no_subclass(tensor) and not tensor.is_inference() else None
-
-
-def _is_no_subclass(tensor: torch.Tensor) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter)
-
-
-def _geometry(tensor: torch.Tensor) -> tuple[torch.Size, tuple[int, ...], int]:
-    return tensor.shape, tensor.stride(), tensor.storage_offset()
-
-
-def _at_place_of(tensor: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """What `tensor` is of its own storage, of the storage of `other`."""
-    return tensor.new_empty(0).set_(other.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
-
-
-def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
-    while not _is_no_subclass(tensor) and is_traceable_wrapper_subclass(tensor):
-        tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
-    return tensor.untyped_storage()
-
-
-def _weak_handle(tensor: torch.Tensor) -> Handle:
-    """It works for as long as the tensor's storage lives, and does not prolong that."""
-    if isinstance(tensor, AsyncCollectiveTensor):
-        return _weak_handle(tensor.elem)  # the redistribution has waited for it
-    shape, stride, offset = _geometry(tensor)
-    if is_traceable_wrapper_subclass(tensor):
-        (names, context), unflatten = tensor.__tensor_flatten__(), type(tensor).__tensor_unflatten__
-        inner = {name: _weak_handle(getattr(tensor, name)) for name in names}
-        return lambda: unflatten({name: handle() for name, handle in inner.items()}, context, shape, stride)
-    storage, dtype, device = weakref.ref(tensor.untyped_storage()), tensor.dtype, tensor.device
-
-    def rebuild() -> torch.Tensor:
-        with _disable_current_modes():
-            return torch.empty(0, dtype=dtype, device=device).set_(storage(), offset, shape, stride)
-
-    return rebuild

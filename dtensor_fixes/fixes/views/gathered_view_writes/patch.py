@@ -8,8 +8,11 @@ from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpInfo, OpSchema
 
+from dtensor_fixes.fixes.views.gathered_view_writes.aliasing import copies_a_plain_tensor, laid_out_as_reported
 from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
-from dtensor_fixes.sharding.writes import into_placements, written_tensors
+from dtensor_fixes.fixes.views.gathered_view_writes.memory import is_plain_tensor, past_collective
+from dtensor_fixes.fixes.views.gathered_view_writes.watched import watched
+from dtensor_fixes.sharding.writes import into_placements, writes_only_first_argument, written_tensors
 
 _STRICT_VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 
@@ -26,12 +29,26 @@ def remembering_gathered_copies(redistribute_args: Callable[..., None]) -> Calla
 
 
 def _remember_copy(base: torch.Tensor, op_info: OpInfo, planned: OpSchema) -> None:
-    gathered = op_info.local_args[0]
-    if planned.op in _STRICT_VIEWS and not torch._C._is_alias_of(gathered, base):
-        gathered = gathered.contiguous()  # an uneven gather leaves gaps, across which no view can reach
+    gathered, base_spec = op_info.local_args[0], op_info.flat_args_schema[0]
+    is_view = planned.is_view_op() and not copies_a_plain_tensor(planned.op, op_info)
+    if (is_view or planned.op in _STRICT_VIEWS) and not torch._C._is_alias_of(gathered, base):
+        if is_view and torch.is_inference_mode_enabled() and type(gathered) is torch.Tensor:
+            gathered = laid_out_as_reported(gathered, base_spec)
+        elif planned.op in _STRICT_VIEWS:
+            gathered = gathered.contiguous()  # an uneven gather leaves gaps, across which no view can reach
         op_info.local_args = (gathered, *op_info.local_args[1:])
-    if planned.is_view_op():
-        GATHERED_COPIES.add(planned.op, base, gathered, op_info.flat_args_schema[0], planned.args_schema[0])
+    if is_view:
+        GATHERED_COPIES.add(planned.op, base, gathered, base_spec, planned.args_schema[0])
+
+
+def tracking_views(wrap_results: Callable[[object, Any], object]) -> Callable[[object, Any], object]:
+    @functools.wraps(wrap_results)
+    def wrap(res: object, spec: Any) -> object:
+        if GATHERED_COPIES.by_storage and isinstance(res, torch.Tensor):
+            GATHERED_COPIES.track(res)
+        return wrap_results(res, spec)
+
+    return wrap
 
 
 def carrying_back(tail: Callable[..., object]) -> Callable[..., object]:
@@ -50,7 +67,7 @@ def carrying_back(tail: Callable[..., object]) -> Callable[..., object]:
         is_inplace: bool,
         is_out: bool,
     ) -> object:
-        if not GATHERED_COPIES.by_storage and not is_out:
+        if not is_out and not (GATHERED_COPIES.by_storage and _may_write_to_views(op_call, args)):
             return tail(self, op_call, args, kwargs, mesh, sharding, results, participating, is_inplace, is_out)
         rest = mesh, sharding, results, participating, is_inplace, is_out
         return _following_writes(functools.partial(tail, self, op_call, args, kwargs, *rest), op_call, args, kwargs)
@@ -61,11 +78,45 @@ def carrying_back(tail: Callable[..., object]) -> Callable[..., object]:
 def dispatching_and_carrying_back(original: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(original)
     def dispatch(self: Any, op_call: Any, args: Any, kwargs: Any) -> object:
-        if not GATHERED_COPIES.by_storage and not (kwargs and _has_dtensor(kwargs)):
+        may_write = GATHERED_COPIES.by_storage and op_call._schema.is_mutable and _may_write_to_views(op_call, args)
+        if not may_write and not (kwargs and _has_dtensor(kwargs)):
             return original(self, op_call, args, kwargs)
         return _following_writes(functools.partial(original, self, op_call, args, kwargs), op_call, args, kwargs)
 
     return dispatch
+
+
+def _may_write_to_views(op: torch._ops.OpOverload, args: Any) -> bool:
+    """The quick answer for an op such as `add_`, which should not slow down while a view is alive."""
+    if type(args[0]) is DTensor and writes_only_first_argument(op._name):
+        return GATHERED_COPIES.concern(args[0]._local_tensor)
+    return True
+
+
+def watching_local_tensors(get_local: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(get_local)
+    def to_local(self: DTensor, **options: Any) -> torch.Tensor:
+        local = get_local(self, **options)
+        # In this order, or Dynamo would guard on the copies.
+        if torch.compiler.is_compiling() or not GATHERED_COPIES.by_storage or not GATHERED_COPIES.concern(local):
+            return local
+        GATHERED_COPIES.check_is_current(local)
+        local = past_collective(local)
+        return watched(local) if is_plain_tensor(local) else local
+
+    return to_local
+
+
+def refusing_stale_views(move: Callable[..., DTensor]) -> Callable[..., DTensor]:
+    """`full_tensor()` comes here too."""
+
+    @functools.wraps(move)
+    def redistribute(self: DTensor, *args: Any, **kwargs: Any) -> DTensor:
+        if not torch.compiler.is_compiling() and GATHERED_COPIES.by_storage:
+            GATHERED_COPIES.check_is_current(self._local_tensor)
+        return move(self, *args, **kwargs)
+
+    return redistribute
 
 
 def noticing_unseen_writes(original: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -105,8 +156,14 @@ def _following_writes(finish_op: Callable[[], object], op: torch._ops.OpOverload
     for tensor, spec in destinations:
         if tensor._spec.placements != spec.placements:
             _restore_placements(op, tensor, spec)
-        GATHERED_COPIES.carry_back(tensor._local_tensor)
+    if GATHERED_COPIES.by_storage:
+        concerned = [tensor for tensor, _ in destinations if GATHERED_COPIES.concern(tensor._local_tensor)]
+        GATHERED_COPIES.follow_writes([tensor._local_tensor for tensor in concerned if _has_elements(tensor)])
     return result
+
+
+def _has_elements(tensor: DTensor) -> bool:
+    return not any(isinstance(size, int) and size == 0 for size in tensor._spec.shape)
 
 
 def _restore_placements(op: torch._ops.OpOverload, out: DTensor, spec: DTensorSpec) -> None:
@@ -116,8 +173,8 @@ def _restore_placements(op: torch._ops.OpOverload, out: DTensor, spec: DTensorSp
     if any(hasattr(placement, "dim") for pair in changes for placement in pair):
         if is_view:
             raise RuntimeError(
-                f"{op} gives a result with placements {out.placements}, which cannot be written through a view with "
-                f"{spec.placements}. Compute the result first, then copy_ it into the view."
+                f"gathered-view-writes: {op} gives a result with placements {out.placements}, which cannot be written "
+                f"through a view with {spec.placements}. Compute the result first, then copy_ it into the view."
             )
     elif is_view or _has_aliases(out):
         out._local_tensor.copy_(into_placements(out._local_tensor, out._spec, spec))

@@ -1,0 +1,164 @@
+"""One redistributed copy that views were taken of, and where its elements lie in its base."""
+
+import functools
+import weakref
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import torch
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from dtensor_fixes.fixes.views.gathered_view_writes.memory import (
+    Handle,
+    example_of,
+    is_allocated,
+    is_plain_tensor,
+    past_collective,
+    region_of,
+    storage_of,
+    tracer_of,
+    version_of,
+    weak_handle,
+)
+from dtensor_fixes.fixes.views.gathered_view_writes.regions import Region, box_around, region_of_range, regions_overlap
+from dtensor_fixes.geometry import Run, shard_runs
+from dtensor_fixes.sharding.strided_layout import MeshCut, cuts_at, mesh_cuts
+
+
+class Footprint(NamedTuple):
+    """What a tensor covers of the first base, in terms that give the same answers on all ranks.
+
+    For `w[3, :2]` of a row-sharded `w`, that is the first two columns of all local rows, and global row 3.
+    """
+
+    local_bytes: Region | None  # None if it cannot be told
+    sharded: dict[Hashable, Region]  # the global indices along sharded dimensions
+
+    def overlaps(self, other: "Footprint") -> bool:
+        if self.local_bytes is None or other.local_bytes is None:
+            return True
+        shared = self.sharded.keys() & other.sharded.keys()
+        if not all(regions_overlap(self.sharded[dim], other.sharded[dim]) for dim in shared):
+            return False
+        return regions_overlap(self.local_bytes, other.local_bytes)
+
+
+def footprint_in_base(local: torch.Tensor) -> Footprint:
+    region = region_of(local)
+    return Footprint(region and region.in_bytes(local.element_size()), {})
+
+
+class GatheredCopy:
+    """`parent` is the copy that `base` is a view of, as when `w[1:][:, 2:]` gathers over two mesh dimensions."""
+
+    def __init__(
+        self,
+        view_op: torch._ops.OpOverload,
+        base: torch.Tensor,
+        base_spec: DTensorSpec,
+        copy: torch.Tensor,
+        spec: DTensorSpec,
+        parent: "GatheredCopy | None",
+    ) -> None:
+        base, copy = past_collective(base), past_collective(copy)
+        self.view_op, self.base_spec, self.spec = view_op, base_spec, spec
+        self.parents: list[GatheredCopy] = [parent, *parent.parents] if parent else []
+        self.tracer = tracer_of(copy)
+        self.is_eager = not self.tracer and is_plain_tensor(base) and is_plain_tensor(copy)
+        self.base_region, self.region, self.itemsize = region_of(base), region_of(copy), copy.element_size()
+        self.shape = list(map(example_of, spec.shape))
+        # A tracer must see the very tensors that it knows.
+        self.base: Handle = (lambda: base) if self.tracer else weak_handle(base)
+        self.copy: Handle = (lambda: copy) if self.tracer else weak_handle(copy)
+        # These references also keep the ids of both storages from being used again.
+        base_storage = storage_of(base)
+        self.base_storage, self.storage = StorageWeakRef(base_storage), StorageWeakRef(storage_of(copy))
+        self._base_size = None if self.tracer else base_storage.nbytes()
+        self._kept = base_storage if parent else None  # a copy in the middle of a chain has no other owner
+        self._base_tensor, self._base_version = weakref.ref(base), version_of(base)
+        self._base_flags = base.dtype, base.is_conj(), base.is_neg()
+        self.views = 0
+        self.writes_seen = 0
+
+    @property
+    def chain(self) -> list["GatheredCopy"]:
+        return [self, *self.parents]
+
+    def has_base(self) -> bool:
+        return self._base_size is None or is_allocated(self.base_storage, self._base_size)
+
+    def has_unseen_change(self) -> bool:
+        """Whether the base's local tensor has been written to directly. DTensor's ops leave its version alone."""
+        return any(version_of(link._base_tensor()) not in (None, link._base_version) for link in self.chain)
+
+    def mirrors(self, other: "GatheredCopy") -> bool:
+        """Whether two copies from one base hold the same elements at the same places."""
+        layouts = [[link._layout() for link in record.chain] for record in (self, other)]
+        return self.is_located() and self.tracer is other.tracer and layouts[0] == layouts[1]
+
+    def is_located(self) -> bool:
+        """Whether the regions say where each element lies, all along the chain."""
+        return all(
+            link.region and link.base_region and link.itemsize == self.itemsize and None not in link.shape
+            for link in self.chain
+        )
+
+    def _layout(self) -> tuple[object, ...]:
+        return self.base_region, self._base_flags, self.base_spec.placements, self.region, self.spec.placements
+
+    def footprint_of(self, local: torch.Tensor) -> Footprint:
+        region = region_of(local) if local.element_size() == self.itemsize else self.region
+        if region is None or not self.is_located():
+            return Footprint(None, {})
+        sharded: dict[Hashable, range] = {}
+        for link in self.chain:
+            assert link.region is not None and link.base_region is not None
+            box, in_copy, sharded = box_around(region, link.region), sharded, {}
+            for dim, (before, after) in link.cuts.items():
+                length = link.shape[dim]
+                if after:
+                    box[dim] = in_copy.get(_name_of_dim(after, length), range(length))
+                if before:
+                    sharded[_name_of_dim(before, length)], box[dim] = box[dim], range(link.base_region.sizes[dim])
+            region = link.base_region.part(box)
+        indices = {dim: region_of_range(taken) for dim, taken in sharded.items()}
+        return Footprint(region.in_bytes(self.itemsize), indices)
+
+    @functools.cached_property
+    def cuts(self) -> dict[int, tuple[list[MeshCut], list[MeshCut]]]:
+        """For each dimension that the base or the copy shards, the cuts of both."""
+        mesh_shape, ndim = self.spec.mesh.shape, self.spec.ndim
+        before, after = (mesh_cuts(spec.placements, mesh_shape, ndim) for spec in (self.base_spec, self.spec))
+        return {dim: (before.get(dim, []), after.get(dim, [])) for dim in sorted({*before, *after})}
+
+    @functools.cached_property
+    def holds_own_shard(self) -> bool:
+        """Whether each rank finds its part of the base in its part of the copy. After an all-to-all it does not."""
+        pairs = zip(self.base_spec.placements, self.spec.placements)
+        if any(after.is_partial() and after != before for before, after in pairs):
+            return False
+        return all(before[: len(after)] == after for before, after in self.cuts.values())
+
+    @functools.cached_property
+    def own_runs(self) -> dict[int, list[Run]]:
+        """The indices that this rank has of the base, along each dimension that the copy cuts otherwise.
+
+        They are indices of the local copy if that holds them, and else global ones.
+        """
+        assert self.region is not None
+        mesh, runs = self.spec.mesh, {}
+        for dim, (before, after) in self.cuts.items():
+            if before == after:
+                continue
+            if self.holds_own_shard:
+                length, cuts = self.region.sizes[dim], before[len(after) :]
+            else:
+                length, cuts = self.shape[dim], before
+            runs[dim] = shard_runs(length, cuts_at(cuts, mesh.shape, mesh.get_coordinate()))
+        return runs
+
+
+def _name_of_dim(cuts: list[MeshCut], length: int) -> Hashable:
+    """Views of one tensor can number a sharded dimension differently, but the same ranks cut it."""
+    return length, *(cut.mesh_dim for cut in cuts)
