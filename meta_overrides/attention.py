@@ -5,7 +5,16 @@ from typing import Any
 
 import torch
 
-from meta_overrides.unbacked import OpKernel, defer_broadcast, defer_equal_sizes, is_undecided, override
+from meta_overrides.unbacked import (
+    OpKernel,
+    Size,
+    can_break_graph,
+    defer_broadcast,
+    defer_check,
+    defer_equal_sizes,
+    is_undecided,
+    override,
+)
 
 __all__ = ["attention", "attention_with_any_heads"]
 
@@ -21,7 +30,7 @@ def attention(
     for left, right in ((query, key), (query, value), (key, value)):
         defer_broadcast(left.shape[:batch_end], right.shape[:batch_end], "Expected the batch sizes to broadcast")
     defer_equal_sizes(key.shape[-2:-1], value.shape[-2:-1], "Expected key and value to have the same length")
-    if is_undecided(query.size(-2) == 0) or is_undecided(key.size(-2) == 0):
+    if _must_be_unfused(query.size(-2), key.size(-2)):
         return _unfused_attention(query, key, value, *args, **options)
     return original(query, key, value, *args, **options)
 
@@ -31,9 +40,20 @@ def attention_with_any_heads(
     original: OpKernel, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *args: Any, **options: Any
 ) -> torch.Tensor:
     """The CPU's fused kernel divides by the number of heads, which for three dimensions is the batch size."""
-    if query.device.type == "cpu" and query.ndim in (3, 4) and is_undecided(query.size(-3) == 0):
+    if query.device.type == "cpu" and query.ndim in (3, 4) and _must_be_unfused(query.size(-3)):
         return _unfused_attention(query, key, value, *args, **options)
     return original(query, key, value, *args, **options)
+
+
+def _must_be_unfused(*sizes: Size) -> bool:
+    """It takes memory for all scores. After a graph break, eager can pick a fused kernel for the real sizes."""
+    if can_break_graph() or not any(is_undecided(size == 0) for size in sizes):
+        return False
+    if torch.backends.cuda.math_sdp_enabled():  # what sdpa_kernel() sets, for every device
+        return True
+    for size in sizes:
+        defer_check(size > 0, "sdpa_kernel() allows only fused attention, which takes no empty input")
+    return False
 
 
 def _unfused_attention(

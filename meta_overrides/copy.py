@@ -73,12 +73,17 @@ def refuse_overlap(kernel: CopyKernel) -> CopyKernel:
 def broadcast_source(kernel: CopyKernel) -> CopyKernel:
     """Hands a `copy_` kernel a source of the destination's own shape, so that comparing the two needs no guard.
 
-    As everywhere in torch, an unbacked size does not broadcast: it is asserted at run time to be the other size.
+    An unbacked size is then asserted at run time to be the other size. It may be 1 and broadcast, so where the graph
+    can break, the kernel's guard is left to do that.
     """
 
     @functools.wraps(kernel)
     def copy_(self: torch.Tensor, src: torch.Tensor | complex, non_blocking: bool = False) -> torch.Tensor:
-        if isinstance(src, torch.Tensor) and src.layout == torch.strided:
+        # Not at the top, because it loads sympy.
+        from meta_overrides.unbacked import can_break_graph, may_broadcast
+
+        is_dense = isinstance(src, torch.Tensor) and src.layout == torch.strided
+        if is_dense and not (may_broadcast(src.shape, self.shape) and can_break_graph()):  # type: ignore[union-attr]
             src = torch._refs.expand(src, self.shape)  # unlike the C++ kernel of expand, this one never guards
         return kernel(self, src, non_blocking)
 

@@ -4,11 +4,12 @@ Dynamo and TorchScript know those functions by identity, and eager code calls th
 and the override acts where Dynamo is about to put a call of one into the graph.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from meta_overrides.unbacked import accepts
+from meta_overrides.unbacked import LeftToTorch, accepts
 
 CallFunction = Callable[..., Any]
 # Dynamo traces `stand_in(function, *args, **kwargs)` in the place of the call.
@@ -27,7 +28,9 @@ def with_call_rules(call_function: CallFunction, rules: Mapping[Any, CallRule]) 
         if rule is not None and accepts(rule, *args, **kwargs):  # A malformed call is torch's to report.
             from torch._dynamo.variables import UserFunctionVariable  # slow, and the kernels do without it
 
-            stand_in = rule(*map(_example_of, args), **{name: _example_of(value) for name, value in kwargs.items()})
+            stand_in, options = None, {name: _example_of(value) for name, value in kwargs.items()}
+            with contextlib.suppress(LeftToTorch):
+                stand_in = rule(*map(_example_of, args), **options)
             if stand_in is not None:
                 return UserFunctionVariable(stand_in).call_function(tx, [self, *args], kwargs)
         return call_function(self, tx, args, kwargs)

@@ -15,6 +15,7 @@ from meta_overrides.stand_ins import arange_of_numbers, one_hot_of_all_classes
 from meta_overrides.unbacked import (
     OpKernel,
     Size,
+    assume_no_broadcast,
     defer_equal_sizes,
     may_be_empty,
     override,
@@ -84,7 +85,9 @@ def take_along_dim(
     if dim is None:
         self, indices, dim = self.flatten(), indices.flatten(), 0
     dim = canonicalize_dim(self.ndim, dim)
-    others = torch.broadcast_shapes(_with_size(self.shape, dim, 1), _with_size(indices.shape, dim, 1))
+    shapes = _with_size(self.shape, dim, 1), _with_size(indices.shape, dim, 1)
+    assume_no_broadcast(*shapes)
+    others = torch.broadcast_shapes(*shapes)
     length = self.size(dim)
     indices = torch.where(indices < 0, indices + length, indices)
     indices = indices.expand(_with_size(others, dim, indices.size(dim)))
@@ -113,6 +116,7 @@ def repeat_interleave(
     if repeats.ndim != 1 or statically_known_true(repeats.size(0) == 1):
         return original(self, repeats, dim, **options)
     length = self.numel() if dim is None else self.size(dim)
+    assume_no_broadcast(repeats.shape, [length])
     defer_equal_sizes(repeats.shape, [length], "repeats must have the same size as input along dim")
     return original(self, repeats, dim, **options)
 

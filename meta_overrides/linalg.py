@@ -8,9 +8,12 @@ from meta_overrides.samples import empty_like_sample
 from meta_overrides.unbacked import (
     OpKernel,
     Size,
+    assume_no_broadcast,
+    can_break_graph,
     defer_broadcast,
     defer_equal_sizes,
     is_unbacked,
+    is_undecided,
     override,
 )
 
@@ -23,6 +26,8 @@ def solve(original: OpKernel, A: torch.Tensor, B: torch.Tensor, **options: Any) 
     # With one dimension less, B is a batch of vectors exactly if it has the batch sizes of A. Against a static size,
     # either reading could be meant, and neither is assumed.
     if B.ndim == A.ndim - 1 and all(is_unbacked(size) == is_unbacked(other) for size, other in zip(A.shape, B.shape)):
+        if can_break_graph() and any(is_undecided(size == other) for size, other in zip(A.shape, B.shape)):
+            return original(A, B, **options)  # B may as well be one matrix for the whole batch
         defer_equal_sizes(A.shape[:-1], B.shape, "linalg.solve: Expected B to hold a vector for each matrix of A")
     return original(A, B, **options)
 
@@ -70,4 +75,5 @@ def _solution_shape(A: torch.Tensor, B: torch.Tensor, left: bool) -> tuple[Size,
     """The shape of X in `A @ X = B`, or in `X @ A = B` if not `left`."""
     torch._check(A.size(-2) == A.size(-1), lambda: "A must be batches of square matrices")
     torch._check(A.size(-1) == B.size(-2 if left else -1), lambda: "Incompatible shapes of A and B")
+    assume_no_broadcast(A.shape[:-2], B.shape[:-2])
     return (*torch.broadcast_shapes(A.shape[:-2], B.shape[:-2]), *B.shape[-2:])

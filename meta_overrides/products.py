@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from meta_overrides.samples import empty_like_sample
 from meta_overrides.unbacked import (
     OpKernel,
+    assume_no_broadcast,
     defer_broadcast,
     defer_equal_sizes,
     is_undecided,
@@ -34,6 +35,7 @@ def addmv(
     is_valid = mat.ndim == 2 and self.dtype == mat.dtype == vec.dtype
     if not is_valid or beta == 0 or not is_undecided(mat.size(0) == 0):
         return original(self, mat, vec, beta=beta, alpha=alpha)
+    assume_no_broadcast(self.shape, mat.shape[:1])
     if not self.is_floating_point() and not self.is_complex():
         beta, alpha = int(beta), int(alpha)
     product = torch.mv(to_opmath(mat), to_opmath(vec))
@@ -65,6 +67,7 @@ def tensordot(
     if len(dims_self) != len(dims_other) or self.dtype != other.dtype:
         return original(self, other, dims_self, dims_other)  # refused before any size is read
     left_dims, right_dims = canonicalize_dims(self.ndim, dims_self), canonicalize_dims(other.ndim, dims_other)
+    assume_no_broadcast(list(map(self.size, left_dims)), list(map(other.size, right_dims)))
     for left, right in zip(left_dims, right_dims):
         # A contracted size of 1 broadcasts, which comes to summing the other operand.
         if statically_known_true(other.size(right) == 1):

@@ -4,8 +4,10 @@ A size is unbacked when it depends on data, as the number of rows of `x[mask]` d
 value for it, so a Python or C++ `if` on such a size cannot be answered.
 """
 
+import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +16,10 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, sta
 
 Size: TypeAlias = int | torch.SymInt
 OpKernel = Callable[..., Any]
+
+
+class LeftToTorch(Exception):
+    """Raised by an override that would have to assume what eager does not require. The original runs in its place."""
 
 
 def is_unbacked(value: object) -> bool:
@@ -54,8 +60,34 @@ def defer_equal_sizes(sizes: Sequence[Size], others: Sequence[Size], message: st
             defer_check(size == other, message)
 
 
+def can_break_graph() -> bool:
+    """Whether Dynamo may answer a guard on an unbacked size by running the op in eager."""
+    state = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
+    translator = getattr(state, "current_tx", None)
+    if translator is None:
+        return False
+    return not translator.one_graph and not torch._dynamo.utils._get_error_on_graph_break()
+
+
+def may_broadcast(sizes: Sequence[Size], others: Sequence[Size]) -> bool:
+    """Whether two sizes may differ at run time and still be valid, because one of them is then 1."""
+    return any(
+        is_undecided(size == other)
+        and not any(statically_known_true(length == 1) for length in (size, other))
+        and not all(statically_known_true(length != 1) for length in (size, other))
+        for size, other in zip(reversed(sizes), reversed(others))
+    )
+
+
+def assume_no_broadcast(sizes: Sequence[Size], others: Sequence[Size]) -> None:
+    """In one graph an unbacked size of 1 does not broadcast, as everywhere in torch. After a graph break it does."""
+    if may_broadcast(sizes, others) and can_break_graph():
+        raise LeftToTorch
+
+
 def defer_broadcast(sizes: Sequence[Size], others: Sequence[Size], message: str) -> None:
-    """`defer_check` for two shapes that broadcast. As everywhere in torch, an unbacked size of 1 does not."""
+    """`defer_check` for two shapes that broadcast."""
+    assume_no_broadcast(sizes, others)
     for size, other in zip(reversed(sizes), reversed(others)):
         if not statically_known_true(size == 1) and not statically_known_true(other == 1):
             defer_check(size == other, message)
@@ -73,7 +105,8 @@ def override(function: OpKernel) -> Callable[[OpKernel], OpKernel]:
         @functools.wraps(original)
         def kernel(*args: Any, **kwargs: Any) -> Any:
             if is_unbacked((*args, *kwargs.values())) and accepts(function, original, *args, **kwargs):
-                return function(original, *args, **kwargs)
+                with contextlib.suppress(LeftToTorch):
+                    return function(original, *args, **kwargs)
             return original(*args, **kwargs)
 
         return kernel
