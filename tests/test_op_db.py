@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import pytest
 
+import dtensor_fixes
 from dtensor_fixes.patching.record import Releases
 from scripts.op_db.cases import Case
+from scripts.sweep.regressions import REDUCED_EARLIER, describe_change, regression
 from scripts.sweep.workers import SLOW_CPU_LIMIT_S, Workers
 from tests.releases import TORCH
 
@@ -17,6 +19,13 @@ SLICE = """
     nn.functional.mse_loss nn.functional.prelu
 """
 MESHES = [(2,), (3,), (2, 2)]
+# By lane, ops whose plans or handlers are ours.
+AGAINST_STOCK = {
+    "values": "index_select isin multinomial nn.functional.batch_norm nn.functional.binary_cross_entropy scatter",
+    "inference": "flatten narrow nn.functional.instance_norm ravel reshape",
+    "outside": "argmax fill nn.functional.conv1d nn.functional.mse_loss sum",
+    "errors": "bincount diag dot index_select kthvalue masked_select mv",
+}
 COMPILED = ["argmax", "nn.functional.mse_loss"]
 # Enough for every refusal below to come up.
 CASES_PER_REFUSAL = 8
@@ -63,8 +72,12 @@ def expected_to_raise(op, refusal):
 
 
 def check(workers, case):
-    verdict, detail = workers.run_task(case.judge, "gloo", case.mesh, False, SLOW_CPU_LIMIT_S)
-    assert verdict == "right", f"{case} ends as {verdict}: {detail}"
+    outcome = run(workers, case)
+    assert outcome.verdict == "right", f"{case} ends as {outcome.verdict}: {outcome.detail}"
+
+
+def run(workers, case):
+    return workers.run_task(case.judge, "gloo", case.mesh, False, SLOW_CPU_LIMIT_S)
 
 
 @pytest.mark.parametrize("op", SLICE.split())
@@ -77,6 +90,19 @@ def test_eager(workers, op):
 def test_refusals(workers, op):
     for number in range(CASES_PER_REFUSAL):
         check(workers, Case(op, number, (2,)))
+
+
+@pytest.mark.parametrize("lane", AGAINST_STOCK)
+def test_nothing_is_worse_than_on_stock(workers, lane):
+    mesh = (3,) if lane == "outside" else (2,)
+    cases = [Case(op, number, mesh, lane=lane) for op in AGAINST_STOCK[lane].split() for number in range(3)]
+    with dtensor_fixes.disabled(), Workers("gloo") as stock_workers:
+        stock = [run(stock_workers, case)._asdict() for case in cases]
+    assert any(outcome["verdict"] == "right" for outcome in stock)
+    for case, before in zip(cases, stock):
+        after = run(workers, case)._asdict()
+        assert after["verdict"] != "wrong", f"{case}: {after['detail']}"
+        assert regression(before, after) in (None, REDUCED_EARLIER), f"{case}: {describe_change(before, after)}"
 
 
 @pytest.mark.parametrize("op", COMPILED)

@@ -3,6 +3,12 @@
 python -m scripts.op_db stock.jsonl --stock
 python -m scripts.op_db patched.jsonl
 python -m scripts.sweep compare stock.jsonl patched.jsonl
+
+The lanes:
+  values     results, gradients and every input afterwards, with placements and collectives; a random op must run
+  inference  the same in inference mode, where composite ops reach DTensor whole
+  outside    the same on a mesh that leaves out one rank, which must get through too
+  errors     torch's invalid samples, which must raise, and with no more collectives than on stock
 """
 
 import argparse
@@ -15,7 +21,12 @@ from pathlib import Path
 
 from scripts.sweep import journal
 
-MESHES = ((2,), (3,), (2, 2))
+MESHES_OF_LANE: dict[str, list[tuple[int, ...]]] = {
+    "values": [(2,), (3,), (2, 2)],
+    "inference": [(2,)],
+    "outside": [(3,)],
+    "errors": [(2,)],
+}
 
 
 def main() -> int:
@@ -24,8 +35,9 @@ def main() -> int:
     )
     parser.add_argument("results", type=Path, help="a JSON-lines file; an unfinished one is resumed")
     parser.add_argument("--ops", nargs="+", metavar="OP", help="only these entries of op_db")
+    parser.add_argument("--lanes", nargs="+", choices=MESHES_OF_LANE, default=list(MESHES_OF_LANE))
     parser.add_argument("--stock", action="store_true", help="do not import dtensor_fixes")
-    parser.add_argument("--cases", type=int, default=3, help="for each op and mesh (default: %(default)s)")
+    parser.add_argument("--cases", type=int, default=3, help="for each op, lane and mesh (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--compiled", action="store_true", help="call each op through torch.compile")
     options = parser.parse_args()
@@ -46,10 +58,12 @@ def main() -> int:
         records = journal.resume(options.results, settings)
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    setups = [(lane, mesh) for lane in options.lanes for mesh in MESHES_OF_LANE[lane]]
+    cases = itertools.product(options.ops or OPS, setups, range(options.cases))
     with Workers("gloo") as workers:
-        for number, (op, mesh, index) in enumerate(itertools.product(options.ops or OPS, MESHES, range(options.cases))):
+        for number, (op, (lane, mesh), index) in enumerate(cases):
             if number not in records:
-                case = Case(op, index, mesh, options.seed, options.compiled)
+                case = Case(op, index, mesh, options.seed, options.compiled, lane)
                 outcome = workers.run_task(case.judge, "gloo", mesh, False, SLOW_CPU_LIMIT_S)
                 records[number] = {"number": number, **outcome._asdict(), "program": str(case)}
                 journal.append(options.results, records[number])

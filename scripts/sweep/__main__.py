@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scripts.sweep import journal
+from scripts.sweep.regressions import REDUCED_EARLIER, describe_change, regression
 
 
 def run(options: argparse.Namespace) -> int:
@@ -56,15 +57,17 @@ def run(options: argparse.Namespace) -> int:
 
 
 def compare(options: argparse.Namespace) -> int:
-    """List the programs that are right stock but not patched. Exit status 1 if there are any."""
+    """List the programs that are right stock and worse patched. Exit status 1 if there are any."""
     (stock_settings, stock), (patched_settings, patched) = journal.read(options.stock), journal.read(options.patched)
     if {**patched_settings, "stock": True} != stock_settings or patched_settings["stock"]:
         raise ValueError(f"Expected one sweep, stock and then patched, but got {stock_settings}, {patched_settings}.")
-    shared = [number for number in _numbers_with("right", stock) if number in patched]
-    regressions = [patched[number] for number in shared if patched[number]["verdict"] in ("wrong", "error")]
-    for record in regressions:
-        print(f"# program {record['number']}: {record['verdict']}, {record['detail']}\n{record['program']}\n")
-    print(f"stock:   {journal.counts(stock)}\npatched: {journal.counts(patched)}\nregressions: {len(regressions)}")
+    regressions = 0
+    for number in sorted(stock.keys() & patched.keys()):
+        if kind := regression(stock[number], patched[number]):
+            change = describe_change(stock[number], patched[number])
+            print(f"# program {number}: {kind}, {change}\n{patched[number]['program']}\n")
+            regressions += kind != REDUCED_EARLIER
+    print(f"stock:   {journal.counts(stock)}\npatched: {journal.counts(patched)}\nregressions: {regressions}")
     return int(bool(regressions))
 
 

@@ -37,5 +37,7 @@ def append(path: Path, record: Record) -> None:
 def counts(records: dict[int, Record]) -> str:
     found = Counter(record["verdict"] for record in records.values())
     verdicts = ", ".join(f"{found[verdict]} {verdict}" for verdict in ("right", "wrong", "error", "skipped"))
+    if found["accepted"]:
+        verdicts += f", {found['accepted']} accepted though invalid"
     lost = sum(record["verdict"] == "wrong" and "after_write" in record["program"] for record in records.values())
     return f"{len(records)} programs: {verdicts}; {lost} of the wrong ones write to a tensor"

@@ -25,6 +25,9 @@ class Outcome(NamedTuple):
 
     verdict: str
     detail: str = ""
+    # Of a right case, where they are recorded: the placements of its results and gradients, and its collectives.
+    placements: str = ""
+    collectives: int = 0
 
 
 class RealRank:

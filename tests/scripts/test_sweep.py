@@ -46,7 +46,10 @@ def test_a_stock_fault_is_found_and_shrunk():
     with Workers(BACKEND) as patched:
         assert patched.run(program).verdict == "right"
         crash = Step("x if type(x) is torch.Tensor else __import__('os')._exit(1)")
-        assert patched.run(Program(0, (2,), False, "forward", start, (crash,))) == ("error", "a rank crashed or hung")
+        assert patched.run(Program(0, (2,), False, "forward", start, (crash,)))[:2] == (
+            "error",
+            "a rank crashed or hung",
+        )
         assert patched.run(shrunk).verdict == "right"
 
 
