@@ -25,9 +25,9 @@ sys.path.insert(0, str(REPOSITORY))  # so that it runs in a Python that has noth
 
 from dtensor_fixes._process import CATALOG  # noqa: E402
 from dtensor_fixes.patching.fingerprint import ABSENT, Observed, observe  # noqa: E402
-from dtensor_fixes.patching.recognition import Known, patches_for_source  # noqa: E402
+from dtensor_fixes.patching.recognition import Known, patches_for_source, unmet_needs_in  # noqa: E402
 from dtensor_fixes.patching.record import Fix, Target  # noqa: E402
-from dtensor_fixes.patching.source import find_function, has_attribute, module_file  # noqa: E402
+from dtensor_fixes.patching.source import find_function, module_file  # noqa: E402
 
 # For each release, what each target is in it.
 Table = dict[str, dict[Target, Observed]]
@@ -118,9 +118,8 @@ def inconsistencies(fix: Fix, known: Known, installations: list[Installation]) -
         elif patches_for_source(fix, known, observed) is None:
             problems.append(f"{version} looks like a release that takes other patches: add a landmark that differs")
     for each in installations:
-        attributes = {attribute for patch in fix.patches_for(each.version) for attribute in patch.reads}
-        if missing := [attribute for attribute in sorted(attributes) if not has_attribute(str(each.root), attribute)]:
-            problems.append(f"{each.version} has no {', '.join(missing)}: correct the patch's `reads`")
+        for patch in fix.patches_for(each.version):
+            problems += [f"{each.version}: {unmet}" for unmet in unmet_needs_in(CATALOG, fix, str(each.root), patch)]
     return problems
 
 

@@ -8,33 +8,34 @@ from collections.abc import Iterable
 
 from dtensor_fixes.export import sharding_edits
 from dtensor_fixes.export.definitions import ExportError, definition_of
-from dtensor_fixes.export.edits import Edit, redesigning, replacing, wrapping
-from dtensor_fixes.export.kernel_edits import is_override, kernel_edits, overriding
+from dtensor_fixes.export.edits import Hunk, replacing, wrapping
+from dtensor_fixes.export.kernel_edits import kernel_edits
+from dtensor_fixes.export.splicing import spliced
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.record import Decorate, Extend, Fix, Kernel, Patch, Redesign, Replace
+from dtensor_fixes.patching.record import Decorate, Edit, Extend, Fix, Kernel, Patch, Replace
 from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy, StrategyFilter
 
 
 @functools.cache
-def edits_of(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Edit]:
-    """Edits of one function follow each other as the patches are stacked at run time."""
+def edits_of(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Hunk]:
+    """Hunks at one place follow each other as the patches are stacked at run time."""
     edits = [
-        edit if edit.order else dataclasses.replace(edit, order=(not isinstance(patch, Replace), "", fix.id, position))
+        edit if edit.order else dataclasses.replace(edit, order=(fix.id, position))
         for position, patch in enumerate(patches)
         for edit in _edits_for(catalog, fix, patch)
     ]
     return list(dict.fromkeys(edits))
 
 
-def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Edit]:
+def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Hunk]:
+    if isinstance(patch, Edit):
+        return spliced(patch, definition_of(*catalog.locate(fix, patch.by)) if patch.by else None)
     code = definition_of(*catalog.locate(fix, patch.by))
     match patch:
-        case Redesign():
-            return [redesigning(patch.target, code)]
         case Replace():
             return [replacing(patch.target, code)]
         case Decorate():
-            return [(overriding if is_override(code) else wrapping)(patch.target, code)]
+            return [wrapping(patch.target, code)]
         case Kernel():
             return kernel_edits(patch, code)
         case Extend():

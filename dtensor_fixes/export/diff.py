@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dtensor_fixes.export.definitions import Definition, ExportError
-from dtensor_fixes.export.edits import Edit
+from dtensor_fixes.export.edits import Hunk
 from dtensor_fixes.export.formatting import formatted
 from dtensor_fixes.export.layout import lay_out
 from dtensor_fixes.export.linking import linked
@@ -30,11 +30,11 @@ Files = Mapping[UpstreamModule, EditedFile]
 class Editor:
     """Knows all the edits of one library beforehand, so that a helper has one place whichever of them are made."""
 
-    def __init__(self, edits: Iterable[Edit]) -> None:
+    def __init__(self, edits: Iterable[Hunk]) -> None:
         self._places = lay_out(edits)
         self._edited = functools.cache(self._edit_file)
 
-    def files_with(self, edits: Iterable[Edit], helpers: Iterable[Definition] = ()) -> Files:
+    def files_with(self, edits: Iterable[Hunk], helpers: Iterable[Definition] = ()) -> Files:
         edits = sorted(dict.fromkeys(edits), key=lambda edit: (edit.span, edit.order))
         needed = {*helpers, *(each for edit in edits for each in edit.definitions)} - {edit.defines for edit in edits}
         ordered = sorted(needed, key=lambda definition: definition.order)
@@ -49,7 +49,7 @@ class Editor:
         }
 
     def _edit_file(
-        self, module: UpstreamModule, edits: tuple[Edit, ...], helpers: tuple[Definition, ...]
+        self, module: UpstreamModule, edits: tuple[Hunk, ...], helpers: tuple[Definition, ...]
     ) -> EditedFile:
         # Each is a span, its rank among those with that span, and its new text.
         pieces: list[tuple[tuple[int, int], tuple[object, ...], str]] = []
@@ -59,7 +59,11 @@ class Editor:
             pieces.append(((place.offset, place.offset), place.order, text))
         for span, of_span in itertools.groupby(edits, key=lambda edit: edit.span):
             if span[0] == span[1]:
-                pieces += [(span, edit.order, edit.rewrite("")) for edit in of_span]
+                at_span = list(of_span)
+                # Decorators come below the helpers, and the last to be applied is on top.
+                for position, edit in enumerate(at_span):
+                    is_decorator = edit.wraps and span != module.end
+                    pieces.append((span, ("~", -position) if is_decorator else edit.order, edit.rewrite("")))
             else:
                 text = functools.reduce(lambda text, edit: edit.rewrite(text), of_span, module.text[slice(*span)])
                 pieces.append((span, (), text))

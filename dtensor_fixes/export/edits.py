@@ -9,19 +9,19 @@ import re
 import textwrap
 from collections.abc import Callable
 
-from dtensor_fixes.export.definitions import Definition, ExportError
-from dtensor_fixes.export.inlining import CannotInline, Function, inlined, with_body_of
+from dtensor_fixes.export.definitions import Definition
 from dtensor_fixes.export.symbols import definitions_behind, mark, marked
-from dtensor_fixes.export.syntax import code_of, parse_statement
+from dtensor_fixes.export.syntax import lines_before, parse_statement
 from dtensor_fixes.export.upstream import UpstreamModule, upstream
 from dtensor_fixes.patching.record import Target
+from dtensor_fixes.patching.source import definition_in
 
 # These stay outermost, as at run time, where the patched function is what classes and op tables hold.
 _OUTER_DECORATOR = re.compile(r"(staticmethod|classmethod)$|_?register")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Edit:
+class Hunk:
     """`rewrite` maps the text of the span to marked text. Edits of one span follow each other, in `order`."""
 
     module: UpstreamModule
@@ -48,89 +48,49 @@ def appending(
     wraps: bool = False,
     defines: Definition | None = None,
     name: str = "",
-) -> Edit:
-    return Edit(module, module.end, lambda _: f"\n\n{text}", summary, wraps, defines=defines, name=name)
+) -> Hunk:
+    return Hunk(module, module.end, lambda _: f"\n\n{text}", summary, wraps, defines=defines, name=name)
 
 
-def deleting(target: Target) -> Edit:
+def deleting(target: Target) -> Hunk:
     module, (start, end) = locate(target)
     start = len(module.text[: module.start_of_statement_at(start)].rstrip("\n")) + 1
-    return Edit(module, (start, end), lambda _: "", f"Removes `{name_of(target)}`")
+    return Hunk(module, (start, end), lambda _: "", f"Removes `{name_of(target)}`")
 
 
-def replacing(target: Target, code: Definition) -> Edit:
-    def rewrite(text: str) -> str:
-        try:
-            return with_body_of(Function(marked(code)), Function(text))
-        except CannotInline as reason:
-            raise ExportError(f"{code.binds} cannot take the place of {target}: {reason}") from None
-
-    return Edit(*locate(target), rewrite, f"Rewrites `{name_of(target)}`")
-
-
-def redesigning(target: Target, code: Definition) -> Edit:
-    """A replacement that also takes away what upstream says of the function."""
-    edit = replacing(target, code)
-    module, (start, end) = locate(target)
-    comments = re.search(r"(?:^ *#.*\n)*\Z", module.text[:start], flags=re.M)
-    ours = Function(marked(code))
-
-    def rewrite(text: str) -> str:
-        function = Function(edit.rewrite(re.sub(r"\A(?: *#.*\n)*", "", text)))
-        first = function.node.body[0]
-        signature = function.lines[: first.lineno - 1] if first not in function.code else [function.head]
-        docstring = textwrap.indent(ours.text_of(ours.node.body[:1]), function.indent)
-        return "".join([*signature, docstring, function.text.removeprefix(function.head)])
-
-    return dataclasses.replace(edit, span=(comments.start() if comments else start, end), rewrite=rewrite)
+def replacing(target: Target, code: Definition) -> Hunk:
+    """The function keeps its decorators and its name, and upstream's docstring unless `code` has one."""
+    (module, theirs), text = function_at(target), marked(code)
+    ours, lines = parse_statement(text), text.splitlines(keepends=True)
+    if ast.get_docstring(theirs) and not ast.get_docstring(ours):
+        docstring = textwrap.dedent(module.text[slice(*module.span_of(theirs.body[0]))])
+        lines.insert(lines_before(ours.body[0], lines), textwrap.indent(docstring, "    "))
+    text = "".join(lines[ours.lineno - 1 :]).replace(mark(code), theirs.name, 1)
+    span = module.offset_of_line(theirs.lineno - 1), module.span_of(theirs)[1]
+    return Hunk(module, span, lambda _: textwrap.indent(text, " " * theirs.col_offset), f"Rewrites `{name_of(target)}`")
 
 
-def wrapping(target: Target, decorator: Definition) -> Edit:
-    """The wrapper's code inside the target if that can be done, and otherwise the decorator above it."""
-    match code_of(outer := parse_statement(marked(decorator))):
-        case [ast.FunctionDef(name=name) as wrapper, ast.Return(value=ast.Name(id=returned))] if name == returned:
-            text = textwrap.dedent(Function(marked(decorator)).text_of([wrapper]))
-            # In a plain library, the docstring is about the decorator, of which nothing remains.
-            if decorator.module.endswith(".patch") and (docstring := ast.get_docstring(outer)):
-                text = _with_opening_comment(Function(text), docstring)
-            if edit := inlining(target, Function(text), outer.args.args[0].arg):
-                return edit
-    return decorating(target, mark(decorator), f"Wraps `{name_of(target)}` in a decorator")
+def wrapping(target: Target, decorator: Definition) -> Hunk:
+    return decorating(target, mark(decorator), f"Wraps `{name_of(target)}` in `{decorator.binds}`")
 
 
-def inlining(target: Target, wrapper: Function, original: str) -> Edit | None:
-    module, span = locate(target)
-
-    @functools.cache
-    def rewrite(text: str) -> str:
-        return inlined(wrapper, original, Function(text))
-
-    try:
-        rewrite(module.text[slice(*span)])
-    except CannotInline:
-        return None
-    return Edit(module, span, rewrite, f"Changes `{name_of(target)}`")
+def decorating(target: Target, decorator: str, summary: str) -> Hunk:
+    module, function = function_at(target)
+    start = module.span_of(function)[0]
+    for outer in function.decorator_list:
+        if _OUTER_DECORATOR.search(ast.unparse(outer).partition("(")[0]):
+            start = module.offset_of_line(outer.end_lineno or 0)
+    return Hunk(module, (start, start), lambda _: f"{' ' * function.col_offset}@{decorator}\n", summary, wraps=True)
 
 
-def decorating(target: Target, decorator: str, summary: str) -> Edit:
-    def rewrite(text: str) -> str:
-        function = Function(text)
-        names = [(each, ast.unparse(each).partition("(")[0]) for each in function.node.decorator_list]
-        line = max((each.end_lineno or 0 for each, name in names if _OUTER_DECORATOR.search(name)), default=0)
-        function.lines.insert(line, f"{' ' * function.node.col_offset}@{decorator}\n")
-        return "".join(function.lines)
-
-    return Edit(*locate(target), rewrite, summary, wraps=True)
-
-
-def _with_opening_comment(function: Function, comment: str) -> str:
-    lines = textwrap.fill(comment, 80, initial_indent="    # ", subsequent_indent="    # ")
-    return f"{function.head}{lines}\n{function.text.removeprefix(function.head)}"
+def function_at(target: Target) -> tuple[UpstreamModule, ast.FunctionDef]:
+    module, _, qualname = target.partition(":")
+    return upstream(module), definition_in(str(upstream(module).file), qualname)
 
 
 def locate(target: Target) -> tuple[UpstreamModule, tuple[int, int]]:
-    module, _, qualname = target.partition(":")
-    return upstream(module), upstream(module).span_of_function(qualname)
+    module, function = function_at(target)
+    return module, module.span_of(function)
 
 
 def name_of(target: Target) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dtensor_fixes.export.diff import Editor, diff_between
-from dtensor_fixes.export.edits import Edit
+from dtensor_fixes.export.edits import Hunk
 from dtensor_fixes.export.regression_test import make_test
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.recognition import installed_version
@@ -28,7 +28,7 @@ def installed_workaround(fix: Fix) -> str:
 class Kit(NamedTuple):
     fix: Fix
     # Those of the fix, and of the fixes that it requires.
-    edits: Mapping[Fix, list[Edit]]
+    edits: Mapping[Fix, list[Hunk]]
     diff: str
     removed: list[str]
     test: str
@@ -41,9 +41,9 @@ class Kit(NamedTuple):
         return {**files, "ISSUE.md": _bug_report(self)} if installed_workaround(self.fix) else files
 
 
-def make_kit(catalog: Catalog, fix: Fix, edits: Mapping[Fix, list[Edit]]) -> Kit:
+def make_kit(catalog: Catalog, fix: Fix, edits: Mapping[Fix, list[Hunk]]) -> Kit:
     """A fix may require one in another library. No library then takes a helper from the other."""
-    by_library: dict[str, list[Edit]] = {}
+    by_library: dict[str, list[Hunk]] = {}
     for edit in (edit for own in edits.values() for edit in own):
         by_library.setdefault(edit.module.package, []).append(edit)
     files = {module: file for each in by_library.values() for module, file in Editor(each).files_with(each).items()}

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dtensor_fixes.export.definitions import Definition, ExportError, Import
-from dtensor_fixes.export.edits import Edit
+from dtensor_fixes.export.edits import Hunk
 from dtensor_fixes.export.symbols import definitions_behind, marked, symbols_in
 from dtensor_fixes.export.upstream import UpstreamModule, load_order, upstream
 
@@ -21,9 +21,9 @@ class Place(NamedTuple):
     name: str
 
 
-def lay_out(edits: Iterable[Edit]) -> dict[Definition, Place]:
+def lay_out(edits: Iterable[Hunk]) -> dict[Definition, Place]:
     """A helper goes above its first user. If several files use it, it goes into one that the others can import."""
-    users: dict[Definition, list[Edit]] = {}
+    users: dict[Definition, list[Hunk]] = {}
     for edit in edits:
         for definition in edit.definitions:
             users.setdefault(definition, []).append(edit)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from dtensor_fixes.export.definitions import Definition, Import, defined_name, imports_of, is_type_checking_block
 from dtensor_fixes.export.layout import Place
 from dtensor_fixes.export.symbols import OFTEN_SHADOWED, Symbol, aten_mark, mark, symbol_of, symbols_in, unmarked
-from dtensor_fixes.export.syntax import code_of, lines_before, replaced
+from dtensor_fixes.export.syntax import lines_before, replaced
 from dtensor_fixes.export.upstream import UpstreamModule
+from dtensor_fixes.patching.places import code_of
 
 
 class _Use(NamedTuple):

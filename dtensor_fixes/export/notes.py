@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from dtensor_fixes.patching.places import code_of
+
 _RECORDERS = ("dtensor_fixes.patching.effects", "dtensor_fixes.sharding.effects")
 
 
@@ -13,12 +15,14 @@ def without_notes(text: str) -> str:
     module = ast.parse(text)
     imports = [each for each in module.body if isinstance(each, ast.ImportFrom) and each.module in _RECORDERS]
     recorders = {alias.asname or alias.name for each in imports for alias in each.names}
+    functions = [node for node in module.body if isinstance(node, ast.FunctionDef)]
     lines: list[str] = text.splitlines(keepends=True)
     for statement in sorted([*imports, *_notes_in(module, recorders)], key=lambda each: each.lineno, reverse=True):
         start = statement.lineno - 1
         while start and lines[start - 1].lstrip().startswith("#"):
             start -= 1
-        del lines[start : statement.end_lineno]
+        is_whole_function = any(statement in node.body[-1:] and len(code_of(node)) == 1 for node in functions)
+        lines[start : statement.end_lineno] = ["    pass\n"] if is_whole_function else []
     return "".join(lines)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from dtensor_fixes.export.definitions import Definition, definition_of, is_called_in_its_module
-from dtensor_fixes.export.edits import Edit, appending
+from dtensor_fixes.export.edits import Hunk, appending
 from dtensor_fixes.export.symbols import aten_mark, mark, marked
 from dtensor_fixes.export.syntax import parse_statement
 from dtensor_fixes.export.upstream import UpstreamModule
@@ -51,7 +51,7 @@ def registering(
     summary: str,
     name: str = "",
     wraps: bool = False,
-) -> Edit:
+) -> Hunk:
     """`code` below `decorators` at the end of `module`. One that has other users is passed to them instead."""
     function = parse_statement(marked(code))
     if isinstance(function, ast.FunctionDef) and not is_called_in_its_module(code):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dtensor_fixes.export.diff import Editor, Files, diff_between
-from dtensor_fixes.export.edits import Edit
+from dtensor_fixes.export.edits import Hunk
 from dtensor_fixes.export.kit import installed_workaround
 from dtensor_fixes.patching.record import Fix
 
@@ -21,10 +21,10 @@ class _Step(NamedTuple):
     name: str
     subject: str
     paragraphs: list[str]
-    edits: list[Edit]
+    edits: list[Hunk]
 
 
-def make_series(edits: Mapping[Fix, list[Edit]]) -> dict[str, str]:
+def make_series(edits: Mapping[Fix, list[Hunk]]) -> dict[str, str]:
     """The text of each patch, by file name. `edits` has each fix after those that it requires."""
     editor = Editor(edit for own in edits.values() for edit in own)
     edit_users = collections.Counter(edit for own in edits.values() for edit in own)
@@ -38,7 +38,7 @@ def make_series(edits: Mapping[Fix, list[Edit]]) -> dict[str, str]:
     if shared_edits or shared_helpers:
         steps.insert(0, _Step("shared-code", "Add the code that several fixes share", [_SHARED_BODY], shared_edits))
     patches: dict[str, str] = {}
-    made: list[Edit] = []
+    made: list[Hunk] = []
     before: Files = {}
     for number, step in enumerate(steps, start=1):
         made += step.edits

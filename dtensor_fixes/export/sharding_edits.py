@@ -17,13 +17,13 @@ from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 from torch.utils._pytree import tree_leaves
 
 from dtensor_fixes.export.definitions import Definition, ExportError, Import
-from dtensor_fixes.export.edits import Edit, appending, decorating, deleting, locate, replacing
-from dtensor_fixes.export.inlining import Function
+from dtensor_fixes.export.edits import Hunk, appending, decorating, deleting, function_at, locate, replacing
 from dtensor_fixes.export.registering import helper, listed, named, registering, source_of_function, spelt
 from dtensor_fixes.export.symbols import mark, marked
-from dtensor_fixes.export.syntax import replaced, source_of
+from dtensor_fixes.export.syntax import parse_statement, source_of
 from dtensor_fixes.export.upstream import UpstreamModule, upstream
 from dtensor_fixes.patching.ops import resolve_ops
+from dtensor_fixes.patching.places import code_of
 from dtensor_fixes.patching.record import Extend, Register, Target, module_of
 from dtensor_fixes.sharding.cache_keys import cache_key_entries
 from dtensor_fixes.sharding.kinds import MissingStrategy
@@ -45,7 +45,7 @@ _FILES_BY_NAME = {
 }
 
 
-def extension_edits(patch: Extend, code: Definition) -> Iterator[Edit]:
+def extension_edits(patch: Extend, code: Definition) -> Iterator[Hunk]:
     options = patch.options()
     ops, except_ops = ([name for name in names if resolve_ops([name])] for names in (patch.ops, patch.except_ops))
     if patch.ops and not ops:
@@ -61,14 +61,14 @@ def extension_edits(patch: Extend, code: Definition) -> Iterator[Edit]:
 
 
 @functools.cache
-def _running_extensions(target: Target, hook: str) -> Edit:
+def _running_extensions(target: Target, hook: str) -> Hunk:
     """One edit for all the fixes that use the hook."""
     summary = f"Lets registered extensions take part in `{target.partition(':')[2]}`"
     edit = decorating(target, helper(f"{hook.partition(':')[2]}_extensions"), summary)
-    return dataclasses.replace(edit, order=(True, hook, ""))
+    return dataclasses.replace(edit, order=("~",))
 
 
-def strategy_edits(patch: Register, code: Definition) -> Iterator[Edit]:
+def strategy_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
     ops = [op for op in resolve_ops(patch.ops) if not any(argument.is_out for argument in op._schema.arguments)]
     ops = [op for op in ops if not (isinstance(patch, MissingStrategy) and has_strategy(op))]
     if not ops:
@@ -85,7 +85,7 @@ def strategy_edits(patch: Register, code: Definition) -> Iterator[Edit]:
     yield registering(module, code, [*decorators, helper("over_whole_mesh")], summary, f"{code.binds}_strategy")
 
 
-def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModule) -> Iterator[Edit]:
+def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModule) -> Iterator[Hunk]:
     for table in _STRATEGY_TABLES:
         for target in dict.fromkeys(source_of_function(table[op]) for op in ops if op in table):
             served = [op for op, function in table.items() if source_of_function(function) == target]
@@ -98,22 +98,21 @@ def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModul
                 yield appending(module, "".join(lines), f"Drops the former strategy of {named(ops)}")
 
 
-def filter_edits(patch: Register, code: Definition) -> Iterator[Edit]:
+def filter_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
     ops = [op for op in resolve_ops(patch.ops) if op in _SINGLE_DIM]
 
-    def rewrite(text: str) -> str:
-        [registration] = Function(text).node.decorator_list
-        if "full_mesh_strategy_filter" in (call := source_of(text, registration)):
+    def rewrite(call: str) -> str:
+        if "full_mesh_strategy_filter" in call:
             raise ExportError(f"the strategy of {named(ops)} has a filter already")
-        arguments = call.removesuffix(")").rstrip().removesuffix(",")
-        return replaced(text, {registration: f"{arguments}, full_mesh_strategy_filter={mark(code)},)"})
+        return f"{call.removesuffix(')').rstrip().removesuffix(',')}, full_mesh_strategy_filter={mark(code)},)"
 
     for target in dict.fromkeys(filter(None, (source_of_function(_SINGLE_DIM[op]) for op in ops))):
         summary = f"Gives `{target.partition(':')[2]}` a filter, which torch does not pass on to `out=` variants"
-        yield Edit(*locate(target), rewrite, summary)
+        module, function = function_at(target)
+        yield Hunk(module, module.exact_span_of(function.decorator_list[0]), rewrite, summary)
 
 
-def cache_key_edits(patch: Register, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Edit]:
+def cache_key_edits(patch: Register, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Hunk]:
     wanted = {op: info for _, op, info in cache_key_entries(rekey, patch.ops)}
     by_target = collections.defaultdict(list)
     for op in sorted(wanted, key=str):
@@ -130,23 +129,22 @@ def cache_key_edits(patch: Register, rekey: Callable[..., RuntimeSchemaInfo]) ->
             yield appending(_file_of_kin(ops), "".join(lines), summary)
 
 
-def _with_schema_info(target: Target, op: torch._ops.OpOverload, info: RuntimeSchemaInfo, summary: str) -> Edit | None:
+def _with_schema_info(target: Target, op: torch._ops.OpOverload, info: RuntimeSchemaInfo, summary: str) -> Hunk | None:
     """Changes the decorator that registers `target` for `op`, if that spells its schema info out."""
-    module, span = locate(target)
+    module, function = function_at(target)
+    for call in function.decorator_list:
+        if (
+            isinstance(call, ast.Call)
+            and call.args
+            and op in tree_leaves(eval(ast.unparse(call.args[0]), module.namespace))
+        ):
+            for node in ast.walk(call):
+                if isinstance(node, ast.Call) and ast.unparse(node.func) == "RuntimeSchemaInfo":
+                    return Hunk(module, module.exact_span_of(node), lambda _: _written_out(info), summary)
+    return None
 
-    def constructors_in(text: str) -> list[ast.Call]:
-        calls = [each for each in Function(text).node.decorator_list if isinstance(each, ast.Call) and each.args]
-        own = [call for call in calls if op in tree_leaves(eval(ast.unparse(call.args[0]), module.namespace))]
-        nodes = [node for call in own for node in ast.walk(call) if isinstance(node, ast.Call)]
-        return [node for node in nodes if ast.unparse(node.func) == "RuntimeSchemaInfo"]
 
-    def rewrite(text: str) -> str:
-        return replaced(text, {constructors_in(text)[0]: _written_out(info)})
-
-    return Edit(module, span, rewrite, summary) if constructors_in(module.text[slice(*span)]) else None
-
-
-def handler_edits(patch: Register, code: Definition) -> Iterator[Edit]:
+def handler_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
     ops, handlers = resolve_ops(patch.ops), _DISPATCHER._custom_op_handlers
     former = handlers.get(ops[0])
     target = source_of_function(former)
@@ -162,16 +160,15 @@ def handler_edits(patch: Register, code: Definition) -> Iterator[Edit]:
         rows += [f"{table[1]}    {spelt(op)}: {mark(code)},\n" for op in ops]
         return text[: table.start(2)] + "".join(rows) + text[table.end(2) :]
 
-    yield Edit(*locate(patch.target), rewrite, f"Adds a handler for {named(ops)}")
+    yield Hunk(*locate(patch.target), rewrite, f"Adds a handler for {named(ops)}")
 
 
-def attribute_edits(patch: Register, code: Definition) -> Iterator[Edit]:
+def attribute_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
     module, (start, _) = locate(patch.target)
-    function = Function(marked(code))
-    match function.code:
+    match code_of(parse_statement(marked(code))):
         case [ast.Return(value=ast.Tuple(elts=[ast.Constant(value=str(name)), value]))]:
-            line = f"    {name} = {source_of(function.text, value)}\n\n"
-            yield Edit(module, (start, start), lambda before: before + line, f"Overrides `{name}` in `DTensor`")
+            line = f"    {name} = {source_of(marked(code), value)}\n\n"
+            yield Hunk(module, (start, start), lambda before: before + line, f"Overrides `{name}` in `DTensor`")
         case _:
             raise ExportError(f"{code.binds} must be one statement, which returns a name and a value")
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ast
 import itertools
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+from dtensor_fixes.patching.places import code_of
 
 _Function = ast.FunctionDef | ast.Lambda
 
@@ -70,9 +73,10 @@ def annotations_in(node: ast.AST) -> Iterator[ast.expr]:
         yield from filter(None, [getattr(child, "annotation", None), getattr(child, "returns", None)])
 
 
-def code_of(function: ast.FunctionDef) -> list[ast.stmt]:
-    """Its body without the docstring."""
-    return function.body[ast.get_docstring(function) is not None :]
+def text_of_body(function: str) -> str:
+    """The statements of a function with their comments, not indented."""
+    code, lines = code_of(parse_statement(function)), function.splitlines(keepends=True)
+    return textwrap.dedent("".join(lines[lines_before(code[0], lines) :]))
 
 
 def lines_before(statement: ast.stmt, lines: list[str]) -> int:
@@ -95,23 +99,3 @@ def replaced(text: str, replacements: Mapping[Any, str]) -> str:
         start, end = starts[node.lineno - 1] + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
         data = data[:start] + replacements[node].encode() + data[end:]
     return data.decode()
-
-
-def renamed(text: str, nodes: Iterable[ast.AST], names: Mapping[str, str]) -> str:
-    return replaced(text, {name: names[name.id] for name in free_names(nodes) if name.id in names})
-
-
-def negation(test: ast.expr) -> str:
-    opposites = {ast.Eq: ast.NotEq, ast.Is: ast.IsNot, ast.In: ast.NotIn}
-    opposites.update({after: before for before, after in opposites.items()})
-    match test:
-        case ast.UnaryOp(op=ast.Not(), operand=ast.BoolOp() | ast.IfExp() as operand):
-            return f"({ast.unparse(operand)})"
-        case ast.UnaryOp(op=ast.Not(), operand=operand):
-            return ast.unparse(operand)
-        case ast.Compare(left=left, ops=[op], comparators=right) if type(op) in opposites:
-            return ast.unparse(ast.Compare(left, [opposites[type(op)]()], right))
-        case ast.BoolOp(op=op, values=values):
-            joiner = " and " if isinstance(op, ast.Or) else " or "
-            return f"({joiner.join(map(negation, values))})"
-    return ast.unparse(ast.UnaryOp(ast.Not(), test))

@@ -10,9 +10,9 @@ import re
 import sys
 from pathlib import Path
 
-from dtensor_fixes.export.definitions import ExportError, Import
-from dtensor_fixes.export.syntax import lines_before, parse_statement
-from dtensor_fixes.patching.source import find_function, install_root, module_file
+from dtensor_fixes.export.definitions import Import
+from dtensor_fixes.export.syntax import lines_before
+from dtensor_fixes.patching.source import install_root, module_file
 
 _TOP_LEVEL_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
 
@@ -34,20 +34,22 @@ class UpstreamModule:
 
     def span_of(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
         first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
-        return self._offset(first - 1), self._offset(node.end_lineno or 0)
+        return self.offset_of_line(first - 1), self.offset_of_line(node.end_lineno or 0)
 
-    def span_of_function(self, qualname: str) -> tuple[int, int]:
-        found = find_function(self.text, qualname)
-        if found is None:
-            raise ExportError(f"{self.path} does not define {qualname}")
-        text = self.text[found.start : found.end]
-        return found.start, found.start + len("".join(text.splitlines(True)[: parse_statement(text).end_lineno]))
+    def exact_span_of(self, node: ast.expr) -> tuple[int, int]:
+        """This one holds no whole lines."""
+        ends = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset)
+        start, end = (
+            self.offset_of_line(line - 1) + len(self.lines[line - 1].encode()[:column].decode())
+            for line, column in ends
+        )
+        return start, end
 
     def start_of_statement_at(self, offset: int) -> int:
         """Where helpers go for code at `offset`: above the top-level statement that it is in, and its comments."""
         line = self.text.count("\n", 0, offset) + 1
         statement = next((each for each in self.statements if (each.end_lineno or 0) >= line), None)
-        return offset if statement is None else self._offset(lines_before(statement, self.lines))
+        return offset if statement is None else self.offset_of_line(lines_before(statement, self.lines))
 
     def has(self, wanted: Import) -> bool:
         """Whether the name is bound here already, to the same object."""
@@ -68,7 +70,7 @@ class UpstreamModule:
         is_named = module in _imports_at_top(self.name, only_opening=True)
         return is_named or (module in _reached_from(self.name) and not _is_in_cycle(module))
 
-    def _offset(self, line: int) -> int:
+    def offset_of_line(self, line: int) -> int:
         return sum(map(len, self.lines[:line]))
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from dtensor_fixes.patching.aliases import rebind_in_modules, rebind_in_tables
 from dtensor_fixes.patching.catalog import Catalog
+from dtensor_fixes.patching.edited_function import EditedFunction
 from dtensor_fixes.patching.own_code import hide_from_dynamo
-from dtensor_fixes.patching.record import Extend, Fix, OpPatch, Patch, Register, Replace, State, Status, Target
+from dtensor_fixes.patching.record import Edit, Extend, Fix, OpPatch, Patch, Register, Replace, State, Status, Target
 from dtensor_fixes.patching.site import Layer, Site
 from dtensor_fixes.patching.table_entries import TableEntries
 from dtensor_fixes.patching.torch_state import clear_caches
@@ -18,7 +19,7 @@ def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[
     """Imports the code of `patches`. Nothing is patched yet."""
 
     def load(reference: str | None) -> Any:
-        if reference is None:
+        if not reference:
             return None
         code = catalog.load(fix, reference)
         hide_from_dynamo(catalog.locate(fix, reference)[0])
@@ -41,9 +42,9 @@ class Installer:
 
     def __init__(self) -> None:
         self.installed: dict[str, list[Layer]] = {}
-        self._sites: dict[Target, Site] = {}
+        self._sites: dict[tuple[type, Target], Site | EditedFunction] = {}
         self._entries = TableEntries()
-        self._changed: set[Site] = set()
+        self._changed: set[Site | EditedFunction] = set()
         self._caches_are_stale = False
 
     def install(self, fix_id: str, layers: list[Layer], force: bool) -> str | None:
@@ -84,7 +85,7 @@ class Installer:
 
         `imported_since(module)` names the modules that may have taken a function from `module`.
         """
-        changed, self._changed = self._changed, set()
+        changed, self._changed = [site for site in self._changed if isinstance(site, Site)], set()
         if not self._caches_are_stale:
             return
         self._caches_are_stale = False
@@ -97,21 +98,26 @@ class Installer:
 
     def reloaded_targets(self, modules: set[str]) -> set[Target]:
         """The patched targets in `modules` that a reload has defined anew."""
-        return {target for target, site in self._sites.items() if site.module in modules and site.was_reloaded()}
+        return {site.target for site in self._sites.values() if site.module in modules and site.was_reloaded()}
 
     def status(self, fix_id: str, match: str) -> Status:
         """Of an installed fix. Another library may have patched the same functions since."""
         sites = self._sites_of(fix_id)
         if intrusion := _intrusion(sites):
             return Status(fix_id, State.UNRECOGNIZED, f"since it was applied, {intrusion}")
-        wrapped = [f"; another library has since wrapped {site.target}" for site in sites if site.is_wrapped()]
+        wrapped = [
+            f"; another library has since wrapped {site.target}"
+            for site in sites
+            if isinstance(site, Site) and site.is_wrapped()
+        ]
         patched = dict.fromkeys(_describe(layer.patch) for layer in self.installed[fix_id])
         return Status(fix_id, State.APPLIED, f"{match}: {', '.join(patched)}{''.join(wrapped)}")
 
-    def _site_of(self, layer: Layer) -> Site:
-        return self._sites.setdefault(layer.patch.target, Site(layer.patch.target))
+    def _site_of(self, layer: Layer) -> Site | EditedFunction:
+        kind = EditedFunction if isinstance(layer.patch, Edit) else Site
+        return self._sites.setdefault((kind, layer.patch.target), kind(layer.patch.target))
 
-    def _sites_of(self, fix_id: str) -> list[Site]:
+    def _sites_of(self, fix_id: str) -> list[Site | EditedFunction]:
         layers = [layer for layer in self.installed[fix_id] if not isinstance(layer.patch, Register)]
         return list(dict.fromkeys(map(self._site_of, layers)))
 
@@ -119,10 +125,12 @@ class Installer:
 def _describe(patch: Patch) -> str:
     if isinstance(patch, OpPatch):
         return f"added {type(patch).__name__} to {patch.target}"
+    if isinstance(patch, Edit):
+        return f"edited {patch.target}"
     return f"{'replaced' if isinstance(patch, Replace) else 'wrapped'} {patch.target}"
 
 
-def _intrusion(sites: Iterable[Site]) -> str | None:
+def _intrusion(sites: Iterable[Site | EditedFunction]) -> str | None:
     for site in sites:
         if intruder := site.intruder():
             return f"another library has replaced {site.target} with {intruder}"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from types import FunctionType
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
 from typing import Any
 
 from dtensor_fixes.patching.source import install_root
@@ -29,20 +30,41 @@ def foreign_origin(function: Any, module: str) -> str | None:
     return None
 
 
-def refers_to(wrapper: Any, function: Any, depth: int = 3) -> bool:
+def refers_to(wrapper: Any, function: Any) -> bool:
     """Whether `wrapper` holds on to `function`, as a wrapper that goes on to call it must."""
-    if wrapper is function:
-        return True
-    if depth == 0 or not callable(wrapper):
-        return False
+    return any(held is function for held in _reached_from(wrapper, depth=3))
+
+
+def function_defined_in(module: ModuleType, name: str, attribute: Any) -> FunctionType | None:
+    """The function with the code of that definition, behind whatever decorates or wraps it."""
+    for held in _reached_from(attribute, depth=8):
+        if isinstance(held, FunctionType) and held.__globals__ is vars(module) and held.__code__.co_name == name:
+            return held
+    return None
+
+
+def _reached_from(wrapper: Any, depth: int) -> Iterator[Any]:
+    """From the nearest."""
+    level, seen = [wrapper], {id(wrapper)}
+    for _ in range(depth):
+        yield from level
+        level = [held for value in level for held in _held_by(value) if id(held) not in seen]
+        seen.update(map(id, level))
+    yield from level
+
+
+def _held_by(wrapper: Any) -> list[Any]:
+    if isinstance(wrapper, classmethod | property):
+        return [wrapper.fget if isinstance(wrapper, property) else wrapper.__func__]
+    if isinstance(wrapper, type) or not callable(wrapper):
+        return []
     if not isinstance(wrapper, FunctionType):
         held = [getattr(wrapper, name, None) for name in ("func", "__wrapped__")]
-        held += getattr(wrapper, "__dict__", {}).values()
-    else:
-        # Only what its code names: `functools.wraps` sets `__wrapped__` on an outright replacement too.
-        held = [scope.get(name) for scope in (wrapper.__globals__, vars(wrapper)) for name in wrapper.__code__.co_names]
-        held += [*(wrapper.__defaults__ or ()), *(wrapper.__kwdefaults__ or {}).values()]
-        for cell in wrapper.__closure__ or ():
-            with contextlib.suppress(ValueError):  # an empty cell
-                held.append(cell.cell_contents)
-    return any(refers_to(value, function, depth - 1) for value in held)
+        return [*held, *getattr(wrapper, "__dict__", {}).values()]
+    # Only what its code names: `functools.wraps` sets `__wrapped__` on an outright replacement too.
+    held = [scope.get(name) for scope in (wrapper.__globals__, vars(wrapper)) for name in wrapper.__code__.co_names]
+    held += [*(wrapper.__defaults__ or ()), *(wrapper.__kwdefaults__ or {}).values()]
+    for cell in wrapper.__closure__ or ():
+        with contextlib.suppress(ValueError):  # an empty cell
+            held.append(cell.cell_contents)
+    return held

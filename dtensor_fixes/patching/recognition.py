@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.fingerprint import ABSENT, BYTECODE_ONLY, Observed, Sources, observe
-from dtensor_fixes.patching.record import Fix, Patch, Replace, State, Target, minor_release, module_of
-from dtensor_fixes.patching.source import has_attribute, install_root
+from dtensor_fixes.patching.record import Edit, Fix, Patch, Replace, State, Target, minor_release, module_of
+from dtensor_fixes.patching.source import definition_in, has_attribute, install_root, module_file
 
 # What a library's file of fingerprints holds.
 Known = dict[Target, Sources]
@@ -58,9 +58,27 @@ def recognize_installed(catalog: Catalog, fix: Fix, force: bool = False) -> Verd
         known = read_fingerprints(catalog.fingerprints_path(fix.library))
         observed = {target: observe(root, target, known.get(target, {})) for target in fix.targets}
         version = installed_version(fix.library)
-        return recognize(fix, known, observed, version, functools.partial(has_attribute, root), force)
+        return recognize(fix, known, observed, version, functools.partial(unmet_needs_in, catalog, fix, root), force)
     except (OSError, ValueError) as error:
         return Verdict(State.UNRECOGNIZED, f"its fingerprints or its targets cannot be read: {error}")
+
+
+def unmet_needs_in(catalog: Catalog, fix: Fix, root: str, patch: Patch) -> list[str]:
+    """What the patch relies on beside its target's signature, and the source under `root` lacks."""
+    problems = [f"{attribute} is missing" for attribute in patch.reads if not has_attribute(root, attribute)]
+    if not isinstance(patch, Edit):
+        return problems
+    from dtensor_fixes.patching.places import EditError
+    from dtensor_fixes.patching.splice import check_fit
+
+    module, _, qualname = patch.target.partition(":")
+    our_module, name = catalog.locate(fix, patch.by)
+    code = definition_in(module_file(install_root(our_module) or "", our_module) or "", name) if name else None
+    try:
+        check_fit(definition_in(module_file(root, module) or "", qualname), patch, code)
+    except (EditError, LookupError, FileNotFoundError) as error:
+        problems.append(str(error) if isinstance(error, EditError) else f"{patch.target} is missing")
+    return problems
 
 
 def recognize(
@@ -68,7 +86,7 @@ def recognize(
     known: Known,
     observed: dict[Target, Observed],
     version: str | None,
-    has_attribute: Callable[[str], bool],
+    unmet_needs: Callable[[Patch], list[str]],
     force: bool = False,
 ) -> Verdict:
     """Known source decides by itself. For any other, `version` picks the patches, and each is held to its needs."""
@@ -79,7 +97,7 @@ def recognize(
         return Verdict(State.UNRECOGNIZED, f"neither the source nor the version of {fix.library} is known")
     # A nightly may be older than a change that its release will have.
     candidates = [patches for each in (version, _previous_if_nightly(version)) if (patches := fix.patches_for(each))]
-    problems = [_unmet_needs(fix, patches, known, observed, has_attribute) for patches in candidates]
+    problems = [_unmet_needs(fix, patches, known, observed, unmet_needs) for patches in candidates]
     if [] in problems:
         return _verdict_for(fix, candidates[problems.index([])], BY_SIGNATURE)
     if force or not candidates:
@@ -102,9 +120,9 @@ def _unmet_needs(
     patches: tuple[Patch, ...],
     known: Known,
     observed: dict[Target, Observed],
-    has_attribute: Callable[[str], bool],
+    unmet_needs: Callable[[Patch], list[str]],
 ) -> list[str]:
-    """A replacement and a witness need known source; any other patch, a signature that it was written for."""
+    """A replacement and a witness need known source, an edit its place, and any other patch a known signature."""
     problems = []
     for patch in patches:
         seen = observed[patch.target]
@@ -116,9 +134,9 @@ def _unmet_needs(
         if isinstance(patch, Replace) or not seen.signature:
             if seen.fingerprint not in sources:
                 problems.append(_describe(patch.target, seen))
-        elif all(source["signature"] != seen.signature for source in sources.values()):
+        elif not isinstance(patch, Edit) and all(source["signature"] != seen.signature for source in sources.values()):
             problems.append(f"the signature of {patch.target} has changed")
-        problems += [f"{attribute} is missing" for attribute in patch.reads if not has_attribute(attribute)]
+        problems += unmet_needs(patch)
     for witness in fix.witnesses:
         if observed[witness].fingerprint not in known.get(witness, {}):
             problems.append(_describe(witness, observed[witness]))

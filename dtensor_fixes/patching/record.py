@@ -9,6 +9,8 @@ import functools
 import re
 from typing import NamedTuple
 
+from dtensor_fixes.patching.anchors import Anchor
+
 # "package.module:function" or "package.module:Class.method"
 Target = str
 
@@ -80,12 +82,35 @@ class Patch:
         self.may_follow = may_follow
 
 
+class Edit(Patch):
+    """The statements of `by` go before, after or in the place of an anchor; `splice` says how `by` is written.
+
+    With no `by`, what `replace` names is removed. An edit applies wherever its anchor fits exactly one place, so it
+    must be harmless where the fault has been mended.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        by: str = "",
+        releases: Releases | None = None,
+        *,
+        before: Anchor | None = None,
+        replace: Anchor | None = None,
+        after: Anchor | None = None,
+        reads: tuple[str, ...] = (),
+        may_follow: bool = False,
+    ) -> None:
+        super().__init__(target, by, releases, reads=reads, may_follow=may_follow)
+        anchors = {"before": before, "replace": replace, "after": after}
+        [(self.position, self.anchor)] = [(position, anchor) for position, anchor in anchors.items() if anchor]
+
+
 class Replace(Patch):
-    """`by` takes the target's place. It applies only to a target whose source is known."""
+    """`by` takes the target's place. It applies only to a target whose source is known.
 
-
-class Redesign(Replace):
-    """Likewise, where the target's docstring and the comments above it would be false. A kit has that of `by`."""
+    A kit keeps the target's docstring, unless `by` has one.
+    """
 
 
 class Decorate(Patch):

@@ -23,7 +23,7 @@ class Layer(NamedTuple):
 
     fix_id: str
     patch: Patch
-    code: Function
+    code: Any  # None for an edit that only removes
     tables: Callable[[], Iterable[Table]] | None = None
     # The `hook` of an `Extend`, or the `entries` of a `Register`.
     machinery: Any = None
@@ -45,7 +45,7 @@ class Binding:
 
         @functools.wraps(self.original)
         def entry(*args: Any, **kwargs: Any) -> Any:
-            return self.in_force(*args, **kwargs)
+            return entry.__wrapped__(*args, **kwargs)
 
         for attribute in ("cache_clear", "cache_info"):
             if hasattr(self.original, attribute):

@@ -7,6 +7,7 @@ indentation and only those lines are parsed.
 from __future__ import annotations
 
 import ast
+import functools
 import importlib.util
 import os
 import re
@@ -52,6 +53,20 @@ def find_function(text: str, qualname: str) -> FunctionSource | None:
     return _parse_function(text, lines[-1], indent) if lines else None
 
 
+def definition_in(path: str, qualname: str) -> ast.FunctionDef:
+    """A new tree of the function, with the line numbers that it has in its file."""
+    found = find_function(_read(path), qualname)
+    if found is None:
+        raise LookupError(f"{path} does not define {qualname}")
+    return found.node
+
+
+@functools.lru_cache(maxsize=8)
+def _read(path: str) -> str:
+    with open(path, encoding="utf-8") as file:
+        return file.read()
+
+
 def has_attribute(root: str, attribute: str) -> bool:
     """Whether the class of "module:Class.attribute" defines that field or method, or assigns it on `self`."""
     module, _, qualname = attribute.partition(":")
@@ -59,8 +74,7 @@ def has_attribute(root: str, attribute: str) -> bool:
     path = module_file(root, module)
     if path is None:
         return False
-    with open(path, encoding="utf-8") as file:
-        text = file.read()
+    text = _read(path)
     scope = _class_body(text, class_name)
     definition = re.compile(rf"^(    (def +)?|\s+self\.){name} *[:=(]", re.MULTILINE)
     return scope is not None and definition.search(text, *scope) is not None
@@ -108,10 +122,12 @@ def _first_decorator(text: str, def_line: int, indent: int) -> int:
 
 def _parse_function(text: str, def_line: int, indent: int) -> FunctionSource | None:
     start, end = _first_decorator(text, def_line, indent), def_line
+    # Empty lines give the nodes the numbers that they have in the file.
+    opening = "\n" * (text.count("\n", 0, start) - bool(indent)) + "if True:\n" * bool(indent)
     while end < len(text):
         end = _block_end(text, end, indent)
         try:
-            statement = ast.parse("if True:\n" * bool(indent) + text[start:end]).body[0]
+            statement = ast.parse(opening + text[start:end]).body[0]
         except SyntaxError:
             continue  # The line was inside a string or brackets; the block goes on.
         node = statement.body[0] if isinstance(statement, ast.If) else statement

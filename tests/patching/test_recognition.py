@@ -19,7 +19,7 @@ KNOWN = {
 
 def verdict_on(a, b, version, force=False, fix=FIX):
     observed = {"m:a": Observed(a, "(x, y)" if a == "new signature" else "(x)"), "m:b": Observed(b, "(x)")}
-    verdict = recognize(fix, KNOWN, observed, version, lambda attribute: True, force)
+    verdict = recognize(fix, KNOWN, observed, version, lambda patch: [], force)
     return (verdict.reason if verdict.patches else verdict.state), verdict.patches
 
 

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _MODULE = "torch.distributed.tensor._ops._math_ops"
 
@@ -10,7 +11,17 @@ FIX = Fix(
     change="The strategy reads keepdim from its position.",
     affected=Releases("2.10"),
     patches=(
-        Decorate(f"{_MODULE}:logsumexp_strategy", "reading_keepdim_from_schema", Releases("2.10", "2.13"), "tables"),
-        Decorate(f"{_MODULE}:logsumexp_single_dim_strategy", "reading_keepdim", Releases("2.14"), "tables"),
+        Edit(
+            f"{_MODULE}:logsumexp_strategy",
+            "keep_dim_by_position_in_schema",
+            Releases("2.10", "2.13"),
+            replace=assignment_to("keep_dim"),
+        ),
+        Edit(
+            f"{_MODULE}:logsumexp_single_dim_strategy",
+            "keep_dim_by_position",
+            Releases("2.14"),
+            replace=assignment_to("keep_dim"),
+        ),
     ),
 )

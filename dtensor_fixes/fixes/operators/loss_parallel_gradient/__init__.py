@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Fix, Redesign, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Replace
 
 FIX = Fix(
     id="loss-parallel-gradient",
@@ -15,8 +15,8 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#190746",),
     patches=(
-        Redesign("torch.distributed.tensor.parallel.loss:_nll_loss_and_log_softmax_backward", by="nll_loss_backward"),
-        Redesign(
+        Replace("torch.distributed.tensor.parallel.loss:_nll_loss_and_log_softmax_backward", by="nll_loss_backward"),
+        Replace(
             "torch.distributed.tensor.parallel.loss:_log_softmax_backward_handler",
             by="log_softmax_backward_handler",
             tables="loss_handler_tables",

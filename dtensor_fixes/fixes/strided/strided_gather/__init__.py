@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Fix, Redesign, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Replace
 
 FIX = Fix(
     id="strided-gather",
@@ -19,7 +19,7 @@ FIX = Fix(
     ),
     affected=Releases("2.11"),
     patches=(
-        Redesign(
+        Replace(
             "torch.distributed.tensor.placement_types:_StridedShard._to_replicate_tensor", by="gather_strided_shards"
         ),
     ),

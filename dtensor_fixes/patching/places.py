@@ -1,0 +1,103 @@
+"""Finds the place that an anchor describes in a function's syntax tree."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+
+from dtensor_fixes.patching.anchors import END, START, TOP_LEVEL, Anchor
+
+_STATEMENTS: dict[str, tuple[type[ast.stmt], ...]] = {
+    "assignment to": (ast.Assign, ast.AnnAssign, ast.AugAssign),
+    "return": (ast.Return,),
+    "raise": (ast.Raise, ast.Assert),
+    "branch": (ast.If,),
+    "loop": (ast.For, ast.While),
+    "statement calling": (ast.stmt,),
+}
+
+
+class EditError(ValueError):
+    """An edit does not fit the function."""
+
+
+def find_place(function: ast.FunctionDef, anchor: Anchor) -> ast.stmt | ast.expr:
+    places = list(_places(function, anchor))
+    if len(places) != 1:
+        raise EditError(f"{function.name} has {len(places) or 'no'} places that fit `{anchor}`")
+    return places[0]
+
+
+def code_of(function: ast.FunctionDef) -> list[ast.stmt]:
+    """Its body without the docstring."""
+    return function.body[ast.get_docstring(function, clean=False) is not None :]
+
+
+def statements_in(block: Iterable[ast.AST]) -> Iterator[ast.stmt]:
+    """At any depth, in the order of the source."""
+    for node in block:
+        if isinstance(node, ast.stmt):
+            yield node
+        for field in ("body", "handlers", "cases", "orelse", "finalbody"):
+            yield from statements_in(getattr(node, field, ()))
+
+
+def _places(function: ast.FunctionDef, anchor: Anchor) -> Iterator[ast.stmt | ast.expr]:
+    if anchor in (START, END):
+        yield code_of(function)[0 if anchor == START else -1]
+    elif anchor.kind == "value":
+        statement = find_place(function, anchor.inside)
+        yield from filter(None, (getattr(statement, field, None) for field in ("value", "test", "iter")))
+    elif anchor.kind == "argument":
+        call = find_place(function, anchor.inside)
+        assert isinstance(call, ast.Call), "argument_of() takes a call_of()"
+        yield from (value for position, value in enumerate(call.args) if position == anchor.name)
+        yield from (keyword.value for keyword in call.keywords if keyword.arg == anchor.name)
+    elif anchor.kind == "call of":
+        for statement in _statements_inside(function, anchor.inside):
+            yield from (call for call in _calls_in(statement, anchor.name) if _mentions([call], anchor))
+    else:
+        for statement in _statements_inside(function, anchor.inside):
+            if isinstance(statement, _STATEMENTS[anchor.kind]) and _is_named(statement, anchor):
+                yield from [statement] if _mentions(_header_of(statement), anchor) else []
+
+
+def _statements_inside(function: ast.FunctionDef, outer: Anchor | None) -> Iterable[ast.stmt]:
+    if outer == TOP_LEVEL:
+        return function.body
+    return statements_in(function.body if outer is None else [find_place(function, outer)])
+
+
+def _is_named(statement: ast.stmt, anchor: Anchor) -> bool:
+    if anchor.kind == "statement calling":
+        return any(_calls_in(statement, anchor.name))
+    if anchor.kind == "assignment to":
+        targets = getattr(statement, "targets", None) or [statement.target]  # type: ignore[attr-defined]
+        return any(ast.unparse(part) == anchor.name for target in targets for part in getattr(target, "elts", [target]))
+    return True
+
+
+def _header_of(statement: ast.stmt) -> list[ast.AST]:
+    """Its own expressions, without the statements below it."""
+    return [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem)]
+
+
+def _calls_in(statement: ast.stmt, name: object) -> Iterator[ast.Call]:
+    for expression in _header_of(statement):
+        for node in ast.walk(expression):
+            if isinstance(node, ast.Call) and _name_of(node.func) == name:
+                yield node
+
+
+def _mentions(expressions: list[ast.AST], anchor: Anchor) -> bool:
+    if not anchor.using and not anchor.without:
+        return True
+    names = {_name_of(node) for expression in expressions for node in ast.walk(expression)}
+    return names.issuperset(anchor.using.split()) and names.isdisjoint(anchor.without.split())
+
+
+def _name_of(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.keyword(arg=name):
+            return name
+    return None

@@ -1,0 +1,108 @@
+"""Puts the statements of edits into a function's syntax tree.
+
+An edit's code is an ordinary function, whose parameters name the variables of the target that it uses. If it replaces
+something, `original` stands for that: in an expression as a name, and among statements as the call `original()`.
+
+    def target(sizes, dim):          def from_the_front(original, sizes):         def target(sizes, dim):
+        return sizes[:dim]       +       return original % len(sizes)         =       return sizes[: dim % len(sizes)]
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from dtensor_fixes.patching.places import EditError, code_of, find_place, statements_in
+from dtensor_fixes.patching.record import Edit
+
+ORIGINAL = "original"
+
+
+def splice(function: ast.FunctionDef, edits: Sequence[tuple[Edit, ast.FunctionDef | None]]) -> None:
+    """Every anchor is looked for in the function as it was, so no edit depends on which others are in force."""
+    places = [find_place(function, edit.anchor) for edit, _ in edits]
+    for (edit, code), place in zip(edits, places):
+        statements = code_of(code) if code is not None else []
+        if isinstance(place, ast.expr):
+            _substitute(function, place, _with_original(statements, place)[0].value)  # type: ignore[attr-defined]
+        elif edit.position == "before":
+            _substitute(function, place, [*statements, place])
+        elif edit.position == "after":
+            _substitute(function, place, [place, *statements])
+        else:
+            _substitute(function, place, _with_original(statements, place) or [ast.copy_location(ast.Pass(), place)])
+
+
+def check_fit(function: ast.FunctionDef, edit: Edit, code: ast.FunctionDef | None) -> None:
+    """Raises `EditError` unless the place is there once, and the names mean there what the edit takes them to."""
+    place = find_place(function, edit.anchor)
+    if code is None:
+        return
+    if isinstance(place, ast.expr) and [type(statement) for statement in code_of(code)] != [ast.Return]:
+        raise EditError(f"{code.name} replaces an expression, so it must be one return statement")
+    parameters = {parameter.arg for parameter in code.args.args} - {ORIGINAL}
+    if missing := parameters - variables_of([function.args, *function.body]):
+        raise EditError(f"{function.name} has no variable {', '.join(sorted(missing))}")
+    new = variables_of(code.body) - parameters - (variables_of([place]) if edit.position == "replace" else set())
+    if taken := new & {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}:
+        raise EditError(f"{function.name} uses {', '.join(sorted(taken))} too; rename it, or make it a parameter")
+
+
+def variables_of(nodes: Sequence[ast.AST]) -> set[str]:
+    """The names that `nodes` bind, but for those that only live in a comprehension."""
+    names: set[str] = set()
+    for node in nodes:
+        match node:
+            case ast.comprehension(iter=values, ifs=conditions):
+                names |= variables_of([values, *conditions])
+                continue
+            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.FunctionDef(name=name):
+                names.add(name)
+            case ast.ExceptHandler(name=str(name)):
+                names.add(name)
+            case ast.alias(name=name, asname=alias):
+                names.add(alias or name.partition(".")[0])
+        if not isinstance(node, ast.Lambda):
+            names |= variables_of(list(ast.iter_child_nodes(node)))
+    return names
+
+
+def rename(code: ast.FunctionDef, old: Collection[str], prefix: str) -> None:
+    for node in ast.walk(code):
+        if isinstance(node, ast.Name) and node.id in old:
+            node.id = prefix + node.id
+
+
+def is_original_statement(statement: ast.AST) -> bool:
+    match statement:
+        case ast.Expr(value=ast.Call(func=ast.Name(id=name), args=[])):
+            return name == ORIGINAL
+    return False
+
+
+def _with_original(statements: list[ast.stmt], place: ast.stmt | ast.expr) -> list[ast.stmt]:
+    block = ast.Module(statements, [])
+    if isinstance(place, ast.stmt):
+        stand_ins: list[Any] = list(filter(is_original_statement, statements_in(statements)))
+    else:
+        stand_ins = [node for node in ast.walk(block) if isinstance(node, ast.Name) and node.id == ORIGINAL]
+    for stand_in in stand_ins:
+        _substitute(block, stand_in, [place] if isinstance(place, ast.stmt) else place)
+    return block.body
+
+
+def _substitute(tree: ast.FunctionDef | ast.Module, old: ast.AST, new: Any) -> None:
+    """A list of statements for a statement, or an expression for an expression."""
+    # Most of a tree is expressions, and none of them holds a statement.
+    parents = [tree, *statements_in(tree.body)] if isinstance(old, ast.stmt) else ast.walk(tree)
+    for parent in parents:
+        for holder in (parent, *getattr(parent, "handlers", ()), *getattr(parent, "cases", ())):
+            for field, value in ast.iter_fields(holder):
+                if value is old:
+                    setattr(holder, field, new)
+                    return
+                if isinstance(value, list) and old in value:
+                    value[value.index(old) : value.index(old) + 1] = new if isinstance(new, list) else [new]
+                    return
+    raise EditError("another edit has taken away the place of this one")
