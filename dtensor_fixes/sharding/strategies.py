@@ -5,8 +5,8 @@ single-dim strategies is searched before that one, and would hide theirs.
 """
 
 import functools
+import importlib.util
 import inspect
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ from dtensor_fixes.geometry import is_known
 from dtensor_fixes.patching.ops import resolve_ops
 from dtensor_fixes.sharding.plans import named_arguments, specs_in
 from dtensor_fixes.sharding.refusals import plan_where_stock_refuses
+
+_DECOMPOSITIONS = "torch.distributed.tensor._decompositions"
 
 # An op's arguments by their names in its schema, defaults included, with a `DTensorSpec` for each tensor.
 Arguments = Mapping[str, Any]
@@ -117,8 +119,10 @@ def derive_or_expand(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStra
 def derived_strategy(op_schema: OpSchema) -> OpStrategy | None:
     """What torch makes of the op's decomposition, from 2.11."""
     propagator = DTensor._op_dispatcher.sharding_propagator
-    deriver = getattr(sys.modules[type(propagator).__module__], "DecompShardingStrategy", None)
-    if deriver is None or not deriver.has_decomp(op_schema.op):
+    if importlib.util.find_spec(_DECOMPOSITIONS) is None:
+        return None
+    deriver = importlib.import_module(_DECOMPOSITIONS).DecompShardingStrategy
+    if not deriver.has_decomp(op_schema.op):
         return None
     derive = getattr(propagator, "decomp_strategy", deriver).propagate_strategy
     parameters, options = inspect.signature(deriver.propagate_strategy, follow_wrapped=True).parameters, {}
