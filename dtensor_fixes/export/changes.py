@@ -12,19 +12,27 @@ from dtensor_fixes.export.edits import Hunk, replacing, wrapping
 from dtensor_fixes.export.kernel_edits import kernel_edits
 from dtensor_fixes.export.splicing import spliced
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.record import Decorate, Edit, Extend, Fix, Kernel, Patch, Replace
-from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy, StrategyFilter
+from dtensor_fixes.patching.record import Decorate, Edit, Fix, Kernel, Patch, Replace
+from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Step, Strategy, StrategyFilter
 
 
 @functools.cache
 def edits_of(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Hunk]:
     """Hunks at one place follow each other as the patches are stacked at run time."""
-    edits = [
-        edit if edit.order else dataclasses.replace(edit, order=(fix.id, position))
-        for position, patch in enumerate(patches)
-        for edit in _edits_for(catalog, fix, patch)
-    ]
-    return list(dict.fromkeys(edits))
+    brought = {shared for patch in patches for shared in patch.brings}
+    hunks = []
+    for position, patch in enumerate(patches):
+        if patch in brought:
+            hunks += _shared_hunks(catalog, patch)
+        else:
+            hunks += [dataclasses.replace(hunk, order=(fix.id, position)) for hunk in _edits_for(catalog, fix, patch)]
+    return hunks
+
+
+@functools.cache
+def _shared_hunks(catalog: Catalog, patch: Patch) -> list[Hunk]:
+    """The same objects for every fix that brings the patch, so that a series makes them once."""
+    return list(_edits_for(catalog, next(iter(catalog)), patch))
 
 
 def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Hunk]:
@@ -38,8 +46,8 @@ def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Hunk]:
             return [wrapping(patch.target, code)]
         case Kernel():
             return kernel_edits(patch, code)
-        case Extend():
-            return sharding_edits.extension_edits(patch, code)
+        case Step():
+            return sharding_edits.step_edits(fix, patch, code)
         case Strategy():
             return sharding_edits.strategy_edits(patch, code)
         case StrategyFilter():

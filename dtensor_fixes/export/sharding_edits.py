@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import collections
-import dataclasses
-import functools
 import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -16,17 +14,18 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 from torch.utils._pytree import tree_leaves
 
-from dtensor_fixes.export.definitions import Definition, ExportError, Import
-from dtensor_fixes.export.edits import Hunk, appending, decorating, deleting, function_at, locate, replacing
+from dtensor_fixes.export.definitions import Definition, ExportError, Import, definition_of
+from dtensor_fixes.export.edits import Hunk, appending, deleting, function_at, locate, replacing
 from dtensor_fixes.export.registering import helper, listed, named, registering, source_of_function, spelt
 from dtensor_fixes.export.symbols import mark, marked
 from dtensor_fixes.export.syntax import parse_statement, source_of
 from dtensor_fixes.export.upstream import UpstreamModule, upstream
 from dtensor_fixes.patching.ops import resolve_ops
 from dtensor_fixes.patching.places import code_of
-from dtensor_fixes.patching.record import Extend, Register, Target, module_of
+from dtensor_fixes.patching.record import Fix, Register, Target, module_of
 from dtensor_fixes.sharding.cache_keys import cache_key_entries
-from dtensor_fixes.sharding.kinds import MissingStrategy
+from dtensor_fixes.sharding.kinds import MissingStrategy, Step
+from dtensor_fixes.sharding.stages import Stage
 from dtensor_fixes.sharding.strategies import has_strategy, schema_info_for
 
 _OPS = "torch.distributed.tensor._ops"
@@ -45,27 +44,17 @@ _FILES_BY_NAME = {
 }
 
 
-def extension_edits(patch: Extend, code: Definition) -> Iterator[Hunk]:
-    options = patch.options()
+def step_edits(fix: Fix, patch: Step, code: Definition) -> Iterator[Hunk]:
     ops, except_ops = ([name for name in names if resolve_ops([name])] for names in (patch.ops, patch.except_ops))
     if patch.ops and not ops:
         return
-    arguments = [f'"{options["stage"]}"']
-    arguments += [listed(ops)] if ops else []
+    arguments = [f'"{fix.id}"', f"{mark(definition_of(Stage.__module__, 'Stage'))}.{patch.stage.name}"]
+    arguments += [f"ops={listed(ops)}"] if ops else []
     arguments += [f"except_ops={listed(except_ops)}"] if except_ops else []
-    arguments += [f'concerns="{options["concerns"]}"'] if options.get("concerns") else []
+    arguments += [f'concerns="{patch.concerns}"'] if patch.concerns else []
     module = _file_of_kin(resolve_ops(ops)) if ops else upstream(module_of(patch.target))
-    summary = f"Registers `{code.binds}` ({options['stage']}) for {named(ops) or 'all operators'}"
-    yield _running_extensions(patch.target, patch.hook)
-    yield registering(module, code, [f"{helper('register_extension')}({', '.join(arguments)})"], summary, wraps=True)
-
-
-@functools.cache
-def _running_extensions(target: Target, hook: str) -> Hunk:
-    """One edit for all the fixes that use the hook."""
-    summary = f"Lets registered extensions take part in `{target.partition(':')[2]}`"
-    edit = decorating(target, helper(f"{hook.partition(':')[2]}_extensions"), summary)
-    return dataclasses.replace(edit, order=("~",))
+    summary = f"Adds the step `{code.binds}` for {named(ops) or 'all operators'}"
+    yield registering(module, code, [f"{helper('register_step')}({', '.join(arguments)})"], summary, wraps=True)
 
 
 def strategy_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
@@ -80,9 +69,10 @@ def strategy_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
     defined_in = importlib.import_module(f"{_OPS}._tensor_ops").register_op_strategy.__module__
     register = mark(Import(defined_in, "register_op_strategy"))
     decorators = [f"{register}({listed(group)}, schema_info={info})" for info, group in by_info.items()]
+    expand = "unless_derived" if isinstance(patch, MissingStrategy) else "over_whole_mesh"
     summary = f"Adds a sharding strategy for {named(ops)}"
     yield from _removing_strategies(ops, module)
-    yield registering(module, code, [*decorators, helper("over_whole_mesh")], summary, f"{code.binds}_strategy")
+    yield registering(module, code, [*decorators, helper(expand)], summary, f"{code.binds}_strategy")
 
 
 def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModule) -> Iterator[Hunk]:

@@ -10,7 +10,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable
 
-from dtensor_fixes.export.definitions import Definition, ExportError, Import, definition_of, resolve
+from dtensor_fixes.export.definitions import Definition, ExportError, Import, resolve
 from dtensor_fixes.export.syntax import annotations_in, free_names, parse_statement, replaced, source_of
 
 Symbol = Definition | Import
@@ -21,9 +21,6 @@ _TORCHS_OWN = {
     "Size": Import("torch.types", "IntLikeType"),
     "OffsetMode": Import("torch.distributed.tensor.placement_types", "_StridedShardOffsetMode"),
 }
-# Upstream registers extensions by operator and as modules load, where the patcher passes them all at once by name.
-_REGISTRY = "dtensor_fixes.sharding.extensions"
-_UPSTREAMS_REGISTRY = "dtensor_fixes.export.upstream_helpers"
 
 # Modules of operators, such as `torch._refs`, define functions of these names.
 OFTEN_SHADOWED = {name: Import("builtins", name) for name in ("abs", "all", "any", "max", "min", "pow", "round", "sum")}
@@ -104,8 +101,6 @@ def _meaning_at(name: ast.Name, text: str, meanings: list[Symbol]) -> Symbol:
 def _spelling(symbol: Symbol, is_type: bool) -> str:
     if isinstance(symbol, Import):
         return mark(symbol)
-    if symbol.module == _REGISTRY:
-        symbol = definition_of(_UPSTREAMS_REGISTRY, symbol.binds)
     if symbol.binds in _TORCHS_OWN and _TORCHS_OWN[symbol.binds].load() is not None:
         return mark(_TORCHS_OWN[symbol.binds])
     if symbol.binds == "aten":

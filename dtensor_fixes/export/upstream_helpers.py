@@ -1,73 +1,28 @@
 """How exported code registers what the patcher installs at run time. Only diffs use this."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from dtensor_fixes.patching.kernels import kernel_key
-from dtensor_fixes.sharding.hook import planning_with
-from dtensor_fixes.sharding.rerouting import rerouting_with
-from dtensor_fixes.sharding.strategies import SingleDimStrategy, expand_over_mesh
-
-Ops: TypeAlias = Sequence[torch._ops.OpOverload | torch._ops.OpOverloadPacket]
+from dtensor_fixes.sharding.stages import Stage
+from dtensor_fixes.sharding.steps import STEPS, PipelineStep
+from dtensor_fixes.sharding.strategies import SingleDimStrategy, derive_or_expand, expand_over_mesh
 
 
-class Extension(NamedTuple):
-    """A function that takes part in one stage of propagation or dispatch."""
-
-    name: str
-    code: Callable[..., Any]
-    stage: str
-    ops: Ops | None
-    except_ops: Ops
-    concerns: str | None
-
-
-Extensions: TypeAlias = Sequence[Extension]
-
-EXTENSIONS: list[Any] = []
-
-
-def register_extension(
-    stage: str, ops: Ops | None = None, except_ops: Ops = (), concerns: str | None = None
-) -> Callable[..., Any]:
-    """Adds a function to a stage of propagation or dispatch, for `ops` or else for all but `except_ops`.
-
-    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs. A
-    planner has no plan yet, and names a kind of op there: "in-place" or "view".
-    """
-
+def register_step(name: str, stage: Stage, **options: Any) -> Callable[..., Any]:
     def register(code: Callable[..., Any]) -> Callable[..., Any]:
-        EXTENSIONS.append(Extension(code.__name__, code, stage, ops, except_ops, concerns))
+        STEPS[name, len(STEPS)] = PipelineStep(name, stage, code, **options)
         return code
 
     return register
 
 
-def extensions_by_op(extensions: Extensions, *stages: str) -> Callable[[torch._ops.OpOverload], list[list[Extension]]]:
-    """A function that gives an op's extensions for each of `stages`."""
-
-    @functools.cache
-    def extensions_of(op: torch._ops.OpOverload) -> list[list[Extension]]:
-        def is_among(ops: Ops) -> bool:
-            return op in ops or op.overloadpacket in ops
-
-        own = [
-            each for each in extensions if (each.ops is None or is_among(each.ops)) and not is_among(each.except_ops)
-        ]
-        return [[each for each in own if each.stage == stage] for stage in stages]
-
-    return extensions_of
-
-
-def planning_with_extensions(propagate: Callable[..., Any]) -> Callable[..., Any]:
-    return planning_with(propagate, EXTENSIONS)
-
-
-def rerouting_with_extensions(dispatch: Callable[..., Any]) -> Callable[..., Any]:
-    return rerouting_with(dispatch, EXTENSIONS)
+def unless_derived(strategy: SingleDimStrategy) -> Callable[..., Any]:
+    """Like `over_whole_mesh`, for the calls that the op's decomposition gives no sound strategy for."""
+    return functools.partial(derive_or_expand, strategy)
 
 
 def over_whole_mesh(strategy: SingleDimStrategy) -> Callable[..., Any]:

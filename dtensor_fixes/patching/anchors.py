@@ -60,6 +60,10 @@ def loop_over(using: str, without: str = "", inside: Anchor | None = None) -> An
     return Anchor("loop", "", using, without, inside)
 
 
+def try_catching(error: str) -> Anchor:
+    return Anchor("try catching", error)
+
+
 # Expressions
 
 

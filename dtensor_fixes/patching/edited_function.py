@@ -12,8 +12,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from dtensor_fixes.patching.provenance import function_defined_in
-from dtensor_fixes.patching.record import Edit, Target
-from dtensor_fixes.patching.site import Layer
+from dtensor_fixes.patching.record import Edit, Patch, Target
+from dtensor_fixes.patching.site import Layer, distinct
 from dtensor_fixes.patching.source import definition_in
 from dtensor_fixes.patching.splice import ORIGINAL, check_fit, rename, splice, variables_of
 
@@ -25,6 +25,7 @@ class EditedFunction:
         self.layers: list[Layer] = []
         # With its stock code. Earlier ones are from before a reload, and may still be in use.
         self._functions: dict[FunctionType, CodeType] = {}
+        self._in_force: dict[FunctionType, set[Patch]] = {}
 
     def intruder(self) -> str | None:
         """Describes what stands in the function's place, if that does not lead to it."""
@@ -47,10 +48,12 @@ class EditedFunction:
         self._set_layers([layer for layer in self.layers if layer.fix_id != fix_id])
 
     def _set_layers(self, layers: list[Layer]) -> None:
-        layers = sorted(layers, key=lambda layer: layer.fix_id)
-        codes = [self._compile(*pair, layers) if layers else pair[1] for pair in self._functions.items()]
-        for function, code in zip(self._functions, codes):
-            function.__code__ = code
+        edits = distinct(layers)
+        patches = {layer.patch for layer in edits}
+        for function, stock in self._functions.items():
+            if self._in_force.get(function) != patches:  # Most fixes only join an edit that others have brought.
+                function.__code__ = self._compile(function, stock, edits) if edits else stock
+                self._in_force[function] = patches
         self.layers = layers
 
     def _attribute(self) -> Any:

@@ -9,7 +9,7 @@ from dtensor_fixes.patching.aliases import rebind_in_modules, rebind_in_tables
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.edited_function import EditedFunction
 from dtensor_fixes.patching.own_code import hide_from_dynamo
-from dtensor_fixes.patching.record import Edit, Extend, Fix, OpPatch, Patch, Register, Replace, State, Status, Target
+from dtensor_fixes.patching.record import Edit, Fix, OpPatch, Patch, Register, Replace, State, Status, Target
 from dtensor_fixes.patching.site import Layer, Site
 from dtensor_fixes.patching.table_entries import TableEntries
 from dtensor_fixes.patching.torch_state import clear_caches
@@ -28,13 +28,10 @@ def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[
     def observed(patch: Patch) -> Any:
         return load(patch.observer)(fix.id, patch, load(patch.by)) if patch.observer else load(patch.by)
 
-    return [Layer(fix.id, patch, observed(patch), load(patch.tables), load(_machinery_of(patch))) for patch in patches]
-
-
-def _machinery_of(patch: Patch) -> str | None:
-    if isinstance(patch, Extend):
-        return patch.hook
-    return patch.entries if isinstance(patch, Register) else None
+    return [
+        Layer(fix.id, patch, observed(patch), load(patch.tables), load(getattr(patch, "entries", None)))
+        for patch in patches
+    ]
 
 
 class Installer:
@@ -60,7 +57,7 @@ class Installer:
                 self._entries.remove(fix_id)
             for layer in layers:
                 if isinstance(layer.patch, Register):
-                    self._entries.add(fix_id, layer.machinery(layer.code, layer.patch.ops))
+                    self._entries.add(fix_id, layer.entries(layer.code, layer.patch.ops))
                 else:
                     self._site_of(layer).add(layer)
                     self._changed.add(self._site_of(layer))

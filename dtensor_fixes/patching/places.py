@@ -13,6 +13,7 @@ _STATEMENTS: dict[str, tuple[type[ast.stmt], ...]] = {
     "raise": (ast.Raise, ast.Assert),
     "branch": (ast.If,),
     "loop": (ast.For, ast.While),
+    "try catching": (ast.Try,),
     "statement calling": (ast.stmt,),
 }
 
@@ -71,6 +72,8 @@ def _statements_inside(function: ast.FunctionDef, outer: Anchor | None) -> Itera
 def _is_named(statement: ast.stmt, anchor: Anchor) -> bool:
     if anchor.kind == "statement calling":
         return any(_calls_in(statement, anchor.name))
+    if isinstance(statement, ast.Try):
+        return any(handler.type and _name_of(handler.type) == anchor.name for handler in statement.handlers)
     if anchor.kind == "assignment to":
         targets = getattr(statement, "targets", None) or [statement.target]  # type: ignore[attr-defined]
         return any(ast.unparse(part) == anchor.name for target in targets for part in getattr(target, "elts", [target]))

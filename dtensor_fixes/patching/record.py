@@ -59,6 +59,8 @@ class Patch:
 
     # "module:function". `observer(fix_id, patch, by)` returns `by` with its effects recorded. Kits go without it.
     observer: str | None = None
+    # The patches that it needs to have any effect, and that it may share with other fixes.
+    brings: "tuple[Patch, ...]" = ()
 
     def __init__(
         self,
@@ -80,6 +82,9 @@ class Patch:
         self.reads = reads
         # Whether the fix's other patches land without waiting for this target's module, which may never be imported.
         self.may_follow = may_follow
+
+    def is_for(self, version: str) -> bool:
+        return self.releases is None or self.releases.include(version)
 
 
 class Edit(Patch):
@@ -128,16 +133,6 @@ class OpPatch(Patch):
 
     ops: tuple[str, ...] = ()
     except_ops: tuple[str, ...] = ()
-
-
-class Extend(OpPatch):
-    """`by` joins the one wrapper that `hook(target, extensions)` builds for all patches with that hook."""
-
-    hook: str
-
-    def options(self) -> dict[str, object]:
-        """What the hook is told beside the code, in literals."""
-        return {"stage": type(self).__name__, "ops": self.ops, "except_ops": self.except_ops}
 
 
 class Register(OpPatch):
@@ -209,11 +204,12 @@ class Fix(NamedTuple):
 
     @property
     def modules(self) -> set[str]:
-        return {module_of(patch.target) for patch in self.patches}
+        return {module_of(patch.target) for patch in _with_those_brought(self.patches)}
 
     @property
     def targets(self) -> tuple[Target, ...]:
-        return tuple(dict.fromkeys([*(patch.target for patch in self.patches), *self.witnesses, *self.landmarks]))
+        patched = [patch.target for patch in _with_those_brought(self.patches)]
+        return tuple(dict.fromkeys([*patched, *self.witnesses, *self.landmarks]))
 
     def workaround_for(self, version: str) -> str:
         return self.workaround if self.workaround_on is None or self.workaround_on.include(version) else ""
@@ -221,7 +217,12 @@ class Fix(NamedTuple):
     def patches_for(self, version: str) -> tuple[Patch, ...]:
         if not self.affected.include(version):
             return ()
-        return tuple(patch for patch in self.patches if patch.releases is None or patch.releases.include(version))
+        own = [patch for patch in self.patches if patch.is_for(version)]
+        return tuple(patch for patch in _with_those_brought(own) if patch.is_for(version))
+
+
+def _with_those_brought(patches: "tuple[Patch, ...] | list[Patch]") -> list[Patch]:
+    return list(dict.fromkeys([*patches, *(brought for patch in patches for brought in patch.brings)]))
 
 
 class State(str, enum.Enum):

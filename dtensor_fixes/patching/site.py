@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from dtensor_fixes.patching.aliases import Swaps
-from dtensor_fixes.patching.held_functions import HELD_BY_CPP, copy_of, redirect, restore
 from dtensor_fixes.patching.provenance import foreign_origin, refers_to
-from dtensor_fixes.patching.record import Extend, Patch, Replace, Target
+from dtensor_fixes.patching.record import Patch, Replace, Target
 from dtensor_fixes.patching.torch_state import keep_dynamo_out
 
 Function = Callable[..., Any]
@@ -25,8 +24,8 @@ class Layer(NamedTuple):
     patch: Patch
     code: Any  # None for an edit that only removes
     tables: Callable[[], Iterable[Table]] | None = None
-    # The `hook` of an `Extend`, or the `entries` of a `Register`.
-    machinery: Any = None
+    # Of a `Register`.
+    entries: Any = None
 
 
 class Binding:
@@ -39,9 +38,7 @@ class Binding:
     def __init__(self, owner: Any, name: str) -> None:
         self.owner, self.name = owner, name
         self.stock_attribute = vars(owner)[name]
-        # Patches wrap `stock`, which does what `original` did when it was found.
         self.original = self.in_force = _unwrap_descriptor(self.stock_attribute)
-        self.stock: Any = self.original
 
         @functools.wraps(self.original)
         def entry(*args: Any, **kwargs: Any) -> Any:
@@ -70,29 +67,12 @@ class Binding:
         if self.stock_attribute is self.original:
             return self.entry
         # A static method that takes `self` works as a plain method too, and only then on an instance.
-        takes_self = next(iter(inspect.signature(self.stock).parameters), None) == "self"
+        takes_self = next(iter(inspect.signature(self.original).parameters), None) == "self"
         return self.entry if takes_self else type(self.stock_attribute)(self.entry)
 
     def is_reachable(self) -> bool:
         """Whether a call of the attribute comes here, or would once the entry point is set."""
         return self.live is self.original is self.in_force or refers_to(self.live, self.entry)
-
-
-class HeldBinding(Binding):
-    """Of a function that torch may hold on to. It forwards as its entry point does, so patches wrap a copy of it."""
-
-    def __init__(self, owner: Any, name: str) -> None:
-        super().__init__(owner, name)
-        self.stock, self.entry = copy_of(self.original), copy_of(self.original)
-
-    def switch_to(self, function: Function) -> None:
-        back_to_stock = function is self.stock
-        for holder in (self.original, self.entry):
-            if back_to_stock:
-                restore(holder, self.stock)
-            else:
-                redirect(holder, function)
-        super().switch_to(self.original if back_to_stock else function)
 
 
 class Site:
@@ -113,8 +93,7 @@ class Site:
         if name not in vars(owner):
             return "nothing: it has been deleted"
         live = _unwrap_descriptor(vars(owner)[name])
-        is_original = any(live is binding.original for binding in self._bindings)  # It may be redirected to us.
-        return None if is_original else foreign_origin(live, self.module)
+        return foreign_origin(live, self.module)
 
     def was_reloaded(self) -> bool:
         return bool(self.layers) and not self._is_bound() and self.intruder() is None
@@ -132,7 +111,7 @@ class Site:
         owner, name = self._resolve()
         was_reset = any(binding.owner is owner and binding.live is binding.original for binding in self._bindings)
         if not self._is_bound() and not was_reset:
-            self._bindings.append((HeldBinding if self.target in HELD_BY_CPP else Binding)(owner, name))
+            self._bindings.append(Binding(owner, name))
         if layer.tables is not None:
             ours = {id(function) for binding in self._bindings for function in (binding.original, binding.entry)}
             if all(ours.isdisjoint(map(id, table.values())) for table in layer.tables()):
@@ -155,7 +134,7 @@ class Site:
         return [table for tables in self._tables for table in tables()]
 
     def _set_layers(self, layers: list[Layer]) -> None:
-        functions = [compose(binding.stock, layers) for binding in self._bindings]
+        functions = [compose(binding.original, layers) for binding in self._bindings]
         for binding, function in zip(self._bindings, functions):
             binding.switch_to(function)
         self.layers = layers
@@ -172,21 +151,15 @@ class Site:
         return functools.reduce(getattr, classes, sys.modules[self.module]), name
 
 
-def stacking_key(fix_id: str, patch: Patch) -> tuple[bool, str, str]:
-    """Innermost first, whatever order they were applied in: the replacement, the decorators, then the hooks."""
-    return not isinstance(patch, Replace), patch.hook if isinstance(patch, Extend) else "", fix_id
+def distinct(layers: list[Layer]) -> list[Layer]:
+    """One layer for each patch, however many fixes share it, and in one order whichever was applied first."""
+    ordered = sorted(layers, key=lambda layer: (not isinstance(layer.patch, Replace), layer.fix_id))
+    return list({layer.patch: layer for layer in ordered}.values())
 
 
 def compose(function: Function, layers: list[Layer]) -> Function:
-    extensions: dict[Function, list[dict[str, object]]] = {}
-    for layer in sorted(layers, key=lambda layer: stacking_key(layer.fix_id, layer.patch)):
-        if isinstance(layer.patch, Extend):
-            extension = {"name": layer.fix_id, "code": layer.code, **layer.patch.options()}
-            extensions.setdefault(layer.machinery, []).append(extension)
-        else:
-            function = layer.code if isinstance(layer.patch, Replace) else layer.code(function)
-    for hook, its_extensions in extensions.items():
-        function = hook(function, its_extensions)
+    for layer in distinct(layers):
+        function = layer.code if isinstance(layer.patch, Replace) else layer.code(function)
     return function
 
 

@@ -4,6 +4,7 @@ What fixes do to a plan is collected while it is made, and recorded with the pla
 """
 
 import functools
+import logging
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -35,6 +36,7 @@ class _ThisThread(threading.local):
         self.schemas: list[OpSchema] = []
 
 
+_logger = logging.getLogger(__name__)
 _this_thread = _ThisThread()
 # For each op whose cache key a fix has changed: that fix, and what stock keys the op by.
 _stock_infos: dict[torch._ops.OpOverload, tuple[str, Any]] = {}
@@ -64,48 +66,10 @@ def noting_plans(propagate: Function) -> Function:
     return propagate_and_note
 
 
-def observe_stage(fix_id: str, patch: OpPatch, code: Function) -> Function:
-    def normalize(schema: OpSchema) -> OpSchema:
-        if (result := code(schema)) is not schema:
-            _note_change(fix_id, "planned with equivalent arguments")
-        return result
-
-    def amend(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
-        if (result := code(schema, sharding)) is not sharding:
-            _note_change(fix_id, "plan corrected")
-        return result
-
-    def rule(plan: Any, mesh_dim: int) -> bool:
-        if is_unsound := code(plan, mesh_dim):
-            _note_change(fix_id, "unsound plan replaced")
-        return is_unsound
-
-    def planner(propagate: Function, schema: OpSchema) -> OutputSharding:
-        stock_plans = []
-
-        def watched(planned: OpSchema) -> OutputSharding:
-            sharding = propagate(planned)
-            if planned is schema:
-                stock_plans.append(sharding)
-            return sharding
-
-        result = code(watched, schema)
-        if not any(_is_same_plan(result, each) for each in stock_plans):
-            _note_change(fix_id, "planned with other placements")
-        return result
-
-    by_stage: dict[str, Function] = {"Normalize": normalize, "Amend": amend, "Rule": rule, "Planner": planner}
-    return by_stage[type(patch).__name__]
-
-
-def observe_reroute(fix_id: str, patch: OpPatch, code: Function) -> Function:
-    def reroute(op: torch._ops.OpOverload, args: Any, kwargs: Any, *error: Exception) -> object:
-        result = code(op, args, kwargs, *error)
-        if result is not NotImplemented:
-            note_call(fix_id, op, (args, kwargs), result, "run on gathered inputs" if error else "computed another way")
-        return result
-
-    return reroute
+def note_step(fix_id: str, schema: OpSchema, what: str, mesh_dim: int | None = None) -> None:
+    where = "" if mesh_dim is None else f" on mesh dimension {mesh_dim}"
+    _logger.debug("%s: %s: %s%s", fix_id, schema, what, where)
+    _note_change(fix_id, what)
 
 
 def observe_strategy(fix_id: str, patch: OpPatch, code: Function) -> Function:
@@ -117,10 +81,11 @@ def observe_strategy(fix_id: str, patch: OpPatch, code: Function) -> Function:
         if is_missing_on_stock or not all(spec.is_replicated() for spec in specs):
             if _this_thread.plans:
                 _note_change(fix_id, "planned by this fix's strategy")
-            elif specs[0].mesh.size() > 1:  # No fix that needs the hook is enabled.
+            elif specs[0].mesh.size() > 1:  # No fix that needs the pipeline is enabled.
                 note_effect(fix_id, " or ".join(patch.ops), f"planned by this fix's strategy: {_describe(specs)}")
         return code(arguments)
 
+    strategy.fix_id = fix_id  # type: ignore[attr-defined]
     return strategy
 
 
@@ -146,7 +111,7 @@ def note_move(fix_id: str, op: object, source: DTensorSpec, target: DTensorSpec,
 
 def note_if_sharded(fix_id: str, op: object, dims: Collection[int], what: str) -> None:
     """For a change to a strategy's options, which matters only to a call with an input sharded along one of `dims`."""
-    if not _this_thread.schemas:  # No fix that needs the hook is enabled, so the call is not known.
+    if not _this_thread.schemas:  # No fix that needs the pipeline is enabled, so the call is not known.
         if dims:
             note_effect(fix_id, op, what)
         return
@@ -157,7 +122,7 @@ def note_if_sharded(fix_id: str, op: object, dims: Collection[int], what: str) -
 
 def note_dropped(fix_id: str, op: object, inputs: Sequence[DTensorSpec], what: str) -> None:
     """For a candidate that is no longer offered, which is taken to matter if it leaves a split input as it is."""
-    if not _this_thread.schemas:  # No fix that needs the hook is enabled, so the call is not known.
+    if not _this_thread.schemas:  # No fix that needs the pipeline is enabled, so the call is not known.
         note_effect(fix_id, op, what)
         return
     pairs = zip(specs_in(_this_thread.schemas[-1].args_schema), inputs)
@@ -168,10 +133,6 @@ def note_dropped(fix_id: str, op: object, inputs: Sequence[DTensorSpec], what: s
 def _note_change(fix_id: str, what: str) -> None:
     if _this_thread.plans:
         _this_thread.plans[-1].setdefault(fix_id, what)
-
-
-def _is_same_plan(a: OutputSharding, b: OutputSharding) -> bool:
-    return a is b or (a.redistribute_schema is b.redistribute_schema and str(a.output_spec) == str(b.output_spec))
 
 
 def _spared_a_stale_plan(schema: OpSchema, sharding: OutputSharding) -> dict[str, str]:

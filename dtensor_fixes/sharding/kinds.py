@@ -1,10 +1,12 @@
 """The kinds of patch that change how operators are sharded. Records use them, so this does not import torch."""
 
-from dtensor_fixes.patching.record import Decorate, Extend, Register, Releases, aten, attributes
+from dtensor_fixes.patching.anchors import END, START, TOP_LEVEL, branch_on, raise_of, return_of, try_catching
+from dtensor_fixes.patching.record import Decorate, Edit, Patch, Register, Releases, aten, attributes
+from dtensor_fixes.sharding.stages import Stage
 
 PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"
 PROPAGATE = f"{PROPAGATOR}.propagate_op_sharding_non_cached"
-HANDLER_TABLES = "dtensor_fixes.sharding.rerouting:handler_tables"
+HANDLER_TABLES = "dtensor_fixes.sharding.handlers:handler_tables"
 
 # Some of these reach the propagator only in inference mode.
 RESHAPING_OPS = aten("flatten ravel reshape reshape_as unflatten _unsafe_view view view_as view_copy")
@@ -29,90 +31,82 @@ _PLAN_ATTRIBUTES = (
 )
 
 
-def guard_of_new_collectives() -> Decorate:
-    """For a fix that plans where stock refuses."""
-    reads = attributes(f"{_SCHEMA}:OpInfo", "flat_args_schema")
-    by = "dtensor_fixes.sharding.refusals:guarding_new_collectives"
-    return Decorate(f"{DISPATCHER}.redistribute_local_args", by, reads=reads)
+_PIPELINE = "dtensor_fixes.sharding.pipeline"
+_OP_INFO = attributes(f"{_SCHEMA}:OpInfo", "schema flat_args_schema local_args")
+_TRY = try_catching("NotImplementedError")
+_PLAN_AND_REFUSE = {
+    f"{DISPATCHER}.dispatch": PYTHON_DISPATCH,
+    f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path": NATIVE_DISPATCH,
+}
+_REDISTRIBUTE = f"{DISPATCHER}.redistribute_local_args"
+
+# Where the pipeline joins the dispatcher. All steps that need one of these patches share it.
+_BEFORE_PLANNING = tuple(
+    Edit(target, f"{_PIPELINE}:edit_before_planning", releases, before=_TRY, reads=_OP_INFO)
+    for target, releases in _PLAN_AND_REFUSE.items()
+)
+_PLANNING = (Decorate(PROPAGATE, f"{_PIPELINE}:planning_in_steps", reads=_PLAN_ATTRIBUTES),)
+_BEFORE_REFUSING = tuple(
+    Edit(target, f"{_PIPELINE}:edit_before_refusing", releases, before=refusal)
+    for target, releases in _PLAN_AND_REFUSE.items()
+    for refusal in (raise_of(without="out AssertionError RuntimeError", inside=_TRY), raise_of(using="e", inside=_TRY))
+)
+_AROUND_REDISTRIBUTING = (
+    *_PLANNING,
+    Edit(_REDISTRIBUTE, f"{_PIPELINE}:edit_before_redistributing", before=START, reads=_OP_INFO),
+    Edit(_REDISTRIBUTE, f"{_PIPELINE}:edit_after_redistributing", after=END),
+)
+_AFTER_RUNNING = (
+    Edit(
+        f"{DISPATCHER}.dispatch",
+        f"{_PIPELINE}:edit_after_running",
+        PYTHON_DISPATCH,
+        before=branch_on("output_spec", inside=TOP_LEVEL),
+    ),
+    Edit(
+        f"{DISPATCHER}._dispatch_get_local_results_slow_path",
+        f"{_PIPELINE}:edit_after_running",
+        NATIVE_DISPATCH,
+        before=return_of(inside=TOP_LEVEL),
+    ),
+)
+_PATCHES_FOR_STAGE: dict[Stage, tuple[Patch, ...]] = {
+    Stage.REROUTE: _BEFORE_PLANNING,
+    **dict.fromkeys([Stage.NORMALIZE, Stage.AMEND, Stage.REVIEW, Stage.MARK], _PLANNING),
+    Stage.FALL_BACK: _BEFORE_PLANNING + _BEFORE_REFUSING,
+    **dict.fromkeys([Stage.REPLAN, Stage.PREPARE, Stage.LAY_OUT, Stage.REMEMBER], _AROUND_REDISTRIBUTING),
+    Stage.WRITE_BACK: _AROUND_REDISTRIBUTING + _AFTER_RUNNING,
+}
 
 
-class _Stage(Extend):
-    """A step of the hook. With no `ops`, it is for every operator but `except_ops`.
+class Step(Register):
+    """`by` takes part in one stage of the pipeline. With no `ops`, it is for every operator but `except_ops`.
 
-    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs.
+    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs. Before
+    there is a plan, `concerns` is a kind of op: "in-place" or "view".
     """
 
-    hook = "dtensor_fixes.sharding.hook:planning_with"
-    observer = "dtensor_fixes.sharding.effects:observe_stage"
+    entries = "dtensor_fixes.sharding.step_entries:step_entries"
+    observer = "dtensor_fixes.sharding.step_entries:as_step"
 
     def __init__(
         self,
+        stage: Stage,
         by: str,
         ops: tuple[str, ...] = (),
         except_ops: tuple[str, ...] = (),
         concerns: str | None = None,
         releases: Releases | None = None,
     ) -> None:
-        super().__init__(PROPAGATE, by, releases, reads=_PLAN_ATTRIBUTES)
-        self.ops, self.except_ops, self.concerns = ops, except_ops, concerns
-
-    def options(self) -> dict[str, object]:
-        return {**super().options(), "concerns": self.concerns}
-
-
-class Normalize(_Stage):
-    """`by(schema)` returns an equivalent schema, which the op's strategy reads correctly."""
-
-
-class Amend(_Stage):
-    """`by(schema, sharding)` returns the sharding with its specs or local arguments put right, or else as it is."""
-
-
-class Rule(_Stage):
-    """`by(plan, mesh_dim)` says whether the plan is unsound. The inputs are then replicated over that dimension."""
-
-
-class Planner(_Stage):
-    """`by(propagate, schema)` returns the sharding, by calling `propagate` for this schema or for others.
-
-    There is no plan yet, so its `concerns` is a kind of op: "in-place" or "view".
-    """
-
-
-class Reroute(Extend):
-    """`by(op, args, kwargs)` computes the result from other DTensor ops, or returns `NotImplemented`.
-
-    It is asked only while the call has no cached plan. Records get one for each way of dispatch from `everywhere`.
-    """
-
-    hook = "dtensor_fixes.sharding.rerouting:rerouting_with"
-    observer = "dtensor_fixes.sharding.effects:observe_reroute"
-
-    @classmethod
-    def everywhere(cls, by: str, ops: tuple[str, ...] = (), last: str | None = None) -> tuple["Reroute", ...]:
-        reads = attributes(DISPATCHER, "_custom_op_handlers")
-        patches = (
-            cls(f"{DISPATCHER}.dispatch", by, PYTHON_DISPATCH, reads=reads),
-            cls(
-                f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path",
-                by,
-                NATIVE_DISPATCH._replace(last=last),
-                reads=reads,
-            ),
-        )
-        for patch in patches:
-            patch.ops = ops
-        return patches
-
-
-class Fallback(Reroute):
-    """`by(op, args, kwargs, error)` is asked likewise, once torch has failed to plan the call."""
+        super().__init__(PROPAGATE, by, releases)
+        self.stage, self.ops, self.except_ops, self.concerns = stage, ops, except_ops, concerns
+        self.brings = _PATCHES_FOR_STAGE[stage]
 
 
 class Handler(Register):
     """`by(op, args, kwargs)` takes over every call of the op."""
 
-    entries = "dtensor_fixes.sharding.rerouting:handler_entries"
+    entries = "dtensor_fixes.sharding.handlers:handler_entries"
     filled_by = "torch.distributed.tensor"
 
     def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
@@ -147,6 +141,7 @@ class MissingStrategy(Strategy):
     """Likewise, but only for the calls that stock has no sound plan for, be it by a strategy or a decomposition."""
 
     entries = "dtensor_fixes.sharding.strategies:missing_strategy_entries"
+    brings = _AROUND_REDISTRIBUTING  # to guard its collectives
 
 
 class StrategyFilter(Register):

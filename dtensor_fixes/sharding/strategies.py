@@ -112,7 +112,7 @@ def derive_or_expand(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStra
     with_specs = OpSchema(op_schema.op, tuple(_as_specs(op_schema.args_schema)), kwargs, op_schema.schema_info)
     if (derived := derived_strategy(with_specs)) is not None:
         return derived
-    plan_where_stock_refuses("missing-strategies")
+    plan_where_stock_refuses(getattr(strategy, "fix_id", strategy.__name__))
     return expand_over_mesh(strategy, op_schema)
 
 

@@ -36,10 +36,6 @@ def written_parameters(op: torch._ops.OpOverload, args: Sequence[Any]) -> list[t
     return declared + statistics if flag is None or args[flag] else declared
 
 
-def may_write(op: torch._ops.OpOverload) -> bool:
-    return any(_writes_of(op)[:2])
-
-
 @functools.cache
 def _writes_of(op: torch._ops.OpOverload) -> tuple[list[tuple[int, str]], list[tuple[int, str]], int | None]:
     """What the schema declares, the statistics that it leaves out, and the position of the flag that they go by."""

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import TOP_LEVEL, return_of, value_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="candidate-order",
@@ -12,9 +13,10 @@ FIX = Fix(
     change="Where a Partial is among them, the candidates are sorted.",
     affected=Releases("2.11"),
     patches=(
-        Decorate(
+        Edit(
             "torch.distributed.tensor._decompositions:DecompShardingStrategy._get_candidate_placements",
-            by="in_one_order",
+            "sort_candidates",
+            replace=value_of(return_of(inside=TOP_LEVEL)),
         ),
     ),
 )

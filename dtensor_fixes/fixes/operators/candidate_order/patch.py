@@ -1,6 +1,3 @@
-import functools
-from collections.abc import Callable
-
 from torch.distributed.tensor._op_schema import OpSchema
 from torch.distributed.tensor.placement_types import Partial, Placement, Replicate
 
@@ -9,18 +6,17 @@ from dtensor_fixes.patching.effects import note_effect
 Candidates = list[tuple[Placement | None, ...]]
 
 
-def in_one_order(list_candidates: Callable[[OpSchema], Candidates]) -> Callable[[OpSchema], Candidates]:
-    @functools.wraps(list_candidates)
-    def _get_candidate_placements(op_schema: OpSchema) -> Candidates:
-        combinations = list_candidates(op_schema)
-        # A Partial's hash, and so the order of a set that holds one, differs between processes. Ties in cost go to
-        # the first candidate, so all ranks need the same order.
-        if any(isinstance(placement, Partial) for each in combinations for placement in each):
-            note_effect("candidate-order", op_schema.op, "all ranks consider its placements in the same order")
-            combinations.sort(key=lambda each: [_sort_key(placement) for placement in each])
-        return combinations
+def sort_candidates(original: Candidates, op_schema: OpSchema) -> Candidates:
+    return _in_one_order(original, op_schema)
 
-    return _get_candidate_placements
+
+def _in_one_order(combinations: Candidates, op_schema: OpSchema) -> Candidates:
+    # A Partial's hash, and so the order of a set that holds one, differs between processes. Ties in cost go to the
+    # first candidate, so all ranks need the same order.
+    if any(isinstance(placement, Partial) for combination in combinations for placement in combination):
+        note_effect("candidate-order", op_schema.op, "all ranks consider its placements in the same order")
+        combinations.sort(key=lambda combination: list(map(_sort_key, combination)))
+    return combinations
 
 
 def _sort_key(placement: Placement | None) -> tuple[bool, bool, str]:

@@ -1,5 +1,6 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLER_TABLES, Amend, Rule, Strategy
+from dtensor_fixes.patching.anchors import START
+from dtensor_fixes.patching.record import Edit, Fix, Releases, aten, attributes
+from dtensor_fixes.sharding.kinds import DISPATCHER, Stage, Step, Strategy
 
 _CONVOLUTIONS = aten("convolution.default convolution_backward.default")
 _MODULE = "torch.distributed.tensor._tp_conv"
@@ -21,10 +22,10 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         Strategy("convolution", _CONVOLUTIONS),
-        Amend("with_local_groups", _CONVOLUTIONS),
-        Rule("cuts_channels_badly", _CONVOLUTIONS),
-        Decorate(f"{_MODULE}:convolution_handler", "following_plan", tables=HANDLER_TABLES, reads=_READS),
-        Decorate(f"{_MODULE}:convolution_backward_handler", "following_plan", tables=HANDLER_TABLES, reads=_READS),
+        Step(Stage.AMEND, "with_local_groups", _CONVOLUTIONS),
+        Step(Stage.REVIEW, "cuts_channels_badly", _CONVOLUTIONS),
+        Edit(f"{_MODULE}:convolution_handler", "follow_plan", before=START, reads=_READS),
+        Edit(f"{_MODULE}:convolution_backward_handler", "follow_plan", before=START, reads=_READS),
     ),
     requires=("strided-result-order",),
 )

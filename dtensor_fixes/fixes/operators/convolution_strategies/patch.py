@@ -1,6 +1,5 @@
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -61,25 +60,27 @@ def cuts_channels_badly(plan: Plan, mesh_dim: int) -> bool:
     return has_empty_shard(weight, dim) or (groups > 1 and not divides(number_of_chunks(weight, dim), groups))
 
 
-def following_plan(handler: Callable[..., object]) -> Callable[..., object]:
-    @functools.wraps(handler)
-    def convolve(op_call: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-        dispatcher = DTensor._op_dispatcher
-        op_info = dispatcher.unwrap_to_op_info(op_call, args, kwargs)
-        arguments = named_arguments(op_call, op_info.schema.args_schema, kwargs)
-        if arguments["padding"][-1] and _width_can_stay_sharded(arguments):
-            return handler(op_call, args, kwargs)
-        dispatcher.sharding_propagator.propagate(op_info)
-        sharding = op_info.output_sharding
-        if sharding.needs_redistribute:
-            planned = sharding.redistribute_schema
-            dispatcher.redistribute_local_args(op_info, planned, sharding.use_val_from_redistribute_schema)
-        results = op_call(*op_info.local_args, **op_info.local_kwargs)
-        if "output_mask" in arguments:  # some kernels return a gradient that was not asked for
-            results = tuple(each if wanted else None for each, wanted in zip(results, arguments["output_mask"]))
-        return dispatcher.wrap(results, sharding.output_spec)
+def follow_plan(op_call: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:  # type: ignore[return]
+    if (planned_results := _convolve_as_planned(op_call, args, kwargs)) is not NotImplemented:
+        return planned_results
 
-    return convolve
+
+def _convolve_as_planned(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """Unless the ranks have to exchange borders."""
+    dispatcher = DTensor._op_dispatcher
+    op_info = dispatcher.unwrap_to_op_info(op, args, kwargs)
+    arguments = named_arguments(op, op_info.schema.args_schema, kwargs)
+    if arguments["padding"][-1] and _width_can_stay_sharded(arguments):
+        return NotImplemented
+    dispatcher.sharding_propagator.propagate(op_info)
+    sharding = op_info.output_sharding
+    if sharding.needs_redistribute:
+        planned = sharding.redistribute_schema
+        dispatcher.redistribute_local_args(op_info, planned, sharding.use_val_from_redistribute_schema)
+    results = op(*op_info.local_args, **op_info.local_kwargs)
+    if "output_mask" in arguments:  # some kernels return a gradient that was not asked for
+        results = tuple(result if wanted else None for result, wanted in zip(results, arguments["output_mask"]))
+    return dispatcher.wrap(results, sharding.output_spec)
 
 
 def _placement_of_gradient(placement: Placement) -> Placement:

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import TOP_LEVEL, return_of, value_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _DERIVE = "torch.distributed.tensor._decompositions:DecompShardingStrategy.propagate_strategy"
 
@@ -16,9 +17,6 @@ FIX = Fix(
         "anything else is dropped."
     ),
     affected=Releases("2.11"),
-    patches=(
-        Decorate(_DERIVE, "checking_local_sizes_statically", Releases("2.11", "2.11")),
-        Decorate(_DERIVE, "checking_local_sizes", Releases("2.12")),
-    ),
+    patches=(Edit(_DERIVE, "check_local_sizes", replace=value_of(return_of(inside=TOP_LEVEL))),),
     requires=("in-place-redistribution",),
 )

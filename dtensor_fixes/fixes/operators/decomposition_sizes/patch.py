@@ -1,5 +1,3 @@
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -37,22 +35,8 @@ class NumbersUsed(TorchDispatchMode):
         return func(*args, **kwargs)
 
 
-def checking_local_sizes(derive: Callable[..., OpStrategy | None]) -> Callable[..., OpStrategy | None]:
-    @functools.wraps(derive)
-    def propagate_strategy(self: Any, op_schema: OpSchema, *args: Any, **kwargs: Any) -> OpStrategy | None:
-        return _with_sound_choice(op_schema, derive(self, op_schema, *args, **kwargs))
-
-    return propagate_strategy
-
-
-def checking_local_sizes_statically(derive: Callable[..., OpStrategy | None]) -> Callable[..., OpStrategy | None]:
-    """For a release in which it is a static method."""
-
-    @functools.wraps(derive)
-    def propagate_strategy(op_schema: OpSchema, sharding_prop: Any) -> OpStrategy | None:
-        return _with_sound_choice(op_schema, derive(op_schema, sharding_prop))
-
-    return propagate_strategy
+def check_local_sizes(original: OpStrategy, op_schema: OpSchema) -> OpStrategy | None:
+    return _with_sound_choice(op_schema, original)
 
 
 def _with_sound_choice(op_schema: OpSchema, strategy: OpStrategy | None) -> OpStrategy | None:

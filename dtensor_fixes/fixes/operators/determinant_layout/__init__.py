@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Handler
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="determinant-layout",
@@ -12,6 +12,6 @@ FIX = Fix(
     change="The kernel gets a local tensor that is contiguous just if the DTensor is. The plan stays as it is.",
     workaround="A redistribution still gives a local tensor with other strides than the DTensor reports.",
     affected=Releases("2.12"),
-    patches=(Handler("factor_in_reported_layout", aten("_linalg_det.default _linalg_slogdet.default")),),
+    patches=(Step(Stage.LAY_OUT, "factoring_in_reported_layout", aten("_linalg_det.default _linalg_slogdet.default")),),
     landmarks=("torch.distributed.tensor._ops._math_ops:linalg_batch_dim_strategy",),
 )

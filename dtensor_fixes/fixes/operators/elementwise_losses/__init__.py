@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import MissingStrategy, Reroute, Rule, guard_of_new_collectives
+from dtensor_fixes.sharding.kinds import MissingStrategy, Stage, Step
 
 _LOSSES = aten("""
     binary_cross_entropy.default binary_cross_entropy_with_logits.default huber_loss.default mse_loss.default
@@ -23,11 +23,10 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         MissingStrategy("loss", _LOSSES),
-        Rule("averages_uneven_shards", _LOSSES, concerns="Partial"),
+        Step(Stage.REVIEW, "averages_uneven_shards", _LOSSES, concerns="Partial"),
         MissingStrategy("loss_gradient", _GRADIENTS),
-        *Reroute.everywhere("uneven_mean_as_sum", _LOSSES),
-        *Reroute.everywhere("mean_gradient_as_sum", _GRADIENTS),
-        guard_of_new_collectives(),
+        Step(Stage.REROUTE, "uneven_mean_as_sum", _LOSSES),
+        Step(Stage.REROUTE, "mean_gradient_as_sum", _GRADIENTS),
     ),
     requires=("decomposition-sizes", "strided-result-order"),
 )

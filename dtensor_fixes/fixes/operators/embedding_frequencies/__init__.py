@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, Rule, StrategyFilter
+from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, Stage, Step, StrategyFilter
 
 _BACKWARD = aten("embedding_dense_backward.default")
 
@@ -13,7 +13,7 @@ FIX = Fix(
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule("counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
+        Step(Stage.REVIEW, "counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
         StrategyFilter("counts_all_tokens", _BACKWARD),
     ),
     requires=("shape-cache-key",),

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases
-from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
+from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Stage, Step
 
 FIX = Fix(
     id="empty-shard-extrema",
@@ -17,7 +17,7 @@ FIX = Fix(
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule("takes_extremum_of_nothing", concerns="Partial", releases=FULL_MESH_STRATEGIES),
+        Step(Stage.REVIEW, "takes_extremum_of_nothing", concerns="Partial", releases=FULL_MESH_STRATEGIES),
         Decorate(EXPAND, "offering_no_empty_extrema", SINGLE_DIM_STRATEGIES),
     ),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases
-from dtensor_fixes.sharding.kinds import Fallback, Planner, guard_of_new_collectives
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="gather-fallback",
@@ -12,10 +12,6 @@ FIX = Fix(
     ),
     workaround="The ops still have no strategy. They run on gathered inputs.",
     affected=Releases("2.9"),
-    patches=(
-        Planner("plan_with_fewer_shards", concerns="view"),
-        *Fallback.everywhere("run_replicated"),
-        guard_of_new_collectives(),
-    ),
+    patches=(Step(Stage.REPLAN, "plan_with_fewer_shards", concerns="view"), Step(Stage.FALL_BACK, "run_replicated")),
     requires=("gathered-view-writes", "in-place-redistribution"),
 )

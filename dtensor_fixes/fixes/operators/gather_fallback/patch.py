@@ -19,8 +19,9 @@ from dtensor_fixes.sharding.plans import (
     with_input_specs,
     with_placement,
 )
-from dtensor_fixes.sharding.refusals import marked, plan_where_stock_refuses
+from dtensor_fixes.sharding.refusals import guard_collectives, plan_where_stock_refuses
 from dtensor_fixes.sharding.strategies import has_users_strategy
+from dtensor_fixes.sharding.strides import laid_out_as_reported
 from dtensor_fixes.sharding.writes import written_tensors
 
 # What the strategies of views raise for a placement that they cannot carry over.
@@ -48,10 +49,10 @@ def plan_with_fewer_shards(propagate: Callable[[OpSchema], OutputSharding], sche
     return starting_from(planned, sharding)
 
 
-def run_replicated(op: torch._ops.OpOverload, args: Any, kwargs: dict[str, Any], error: RuntimeError) -> object:
+def run_replicated(op: torch._ops.OpOverload, args: Any, kwargs: dict[str, Any]) -> object:
     tensors = {id(leaf): leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, DTensor)}
     meshes = {tensor.device_mesh for tensor in tensors.values()}
-    if not _is_covered(op) or op._schema._is_view_op() or not _could_not_plan(error) or len(meshes) != 1:
+    if not _is_covered(op) or op._schema._is_view_op() or len(meshes) != 1:
         return NotImplemented
     [mesh], written = meshes, written_tensors(op, args, kwargs)
     # An op returns the tensors that it says it writes to, and a plain one cannot be returned as a DTensor.
@@ -109,24 +110,11 @@ def _is_covered(op: torch._ops.OpOverload) -> bool:
     return op.namespace == "aten" and not is_excluded and "sparse" not in op._opname and not has_users_strategy(op)
 
 
-def _could_not_plan(error: RuntimeError) -> bool:
-    """A call that is at fault itself then fails in its rehearsal."""
-    if isinstance(error, NotImplementedError):
-        return "does not have a sharding strategy" in str(error)
-    return "Sharding propagation failed" in str(error)
-
-
 def _gather(op: torch._ops.OpOverload, tensors: list[DTensor]) -> list[torch.Tensor]:
     """As the dispatcher would for a plan, so that debug modes and ExplicitRedistributionContext see it."""
     specs, local_tensors = tuple(tensor._spec for tensor in tensors), tuple(tensor._local_tensor for tensor in tensors)
     op_info = OpInfo(specs[0].mesh, OpSchema(op, specs, {}), list(specs), local_tensors, {})
-    planned = marked(OpSchema(op, tuple(map(replicated, specs)), {}), "gather-fallback")
+    planned = guard_collectives("gather-fallback", op_info, OpSchema(op, tuple(map(replicated, specs)), {}))
     DTensor._op_dispatcher.redistribute_local_args(op_info, planned, False)
-    return list(map(_with_strides_of, tensors, op_info.local_args))
-
-
-def _with_strides_of(tensor: DTensor, whole: torch.Tensor) -> torch.Tensor:
-    """Some ops go by them: slogdet factors the transpose of a contiguous matrix, and its gradient counts on that."""
-    if whole.stride() == tensor.stride() or 0 in tensor.stride():
-        return whole
-    return whole.new_empty_strided(tensor.shape, tensor.stride()).copy_(whole)
+    # Some ops go by the strides: slogdet factors the transpose of a contiguous matrix, and its gradient counts on that.
+    return list(map(laid_out_as_reported, op_info.local_args, specs))

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
+from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Stage, Step
 
 _MODULE = "torch.distributed.tensor._ops._tensor_ops"
 
@@ -16,7 +16,8 @@ FIX = Fix(
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule(
+        Step(
+            Stage.REVIEW,
             "pairs_other_rows",
             aten("gather.default scatter_add.default scatter_add_.default"),
             releases=FULL_MESH_STRATEGIES,

@@ -1,7 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH, Planner, guard_of_new_collectives
-
-_OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "flat_args_schema local_args output_sharding")
+from dtensor_fixes.patching.record import Fix, Releases
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="in-place-redistribution",
@@ -21,13 +19,6 @@ FIX = Fix(
         "place."
     ),
     affected=Releases("2.9"),
-    patches=(
-        Planner("plan_in_place", concerns="in-place"),
-        Decorate(f"{DISPATCHER}.redistribute_local_args", "running_and_writing_back", PYTHON_DISPATCH, reads=_OP_INFO),
-        Decorate(
-            f"{DISPATCHER}._dispatch_get_local_results_slow_path", "writing_back", NATIVE_DISPATCH, reads=_OP_INFO
-        ),
-        guard_of_new_collectives(),
-    ),
+    patches=(Step(Stage.REPLAN, "plan_in_place", concerns="in-place"), Step(Stage.WRITE_BACK, "writing_back")),
     requires=("negative-norm-partial",),
 )

@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,19 +8,16 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
-from dtensor_fixes.sharding.effects import note_move
+from dtensor_fixes.sharding.effects import note_move, note_step
 from dtensor_fixes.sharding.plans import local_schema, plans_of, replicated, specs_in, starting_from, with_input_specs
 from dtensor_fixes.sharding.refusals import plan_where_stock_refuses
 from dtensor_fixes.sharding.strategies import has_strategy, schema_info_for
 from dtensor_fixes.sharding.writes import (
     arguments_at,
     into_placements,
-    may_write,
     out_of_place_variant,
     written_parameters,
 )
-
-_REFUSAL = "in-place operations that require placement changes"
 
 
 def plan_in_place(propagate: Callable[[OpSchema], OutputSharding], schema: OpSchema) -> OutputSharding:
@@ -38,6 +34,7 @@ def plan_in_place(propagate: Callable[[OpSchema], OutputSharding], schema: OpSch
     if planned is schema and not sharding.needs_redistribute and not isinstance(sharding.output_spec, DTensorSpec):
         return sharding  # the usual case for the foreach ops of an optimizer
     if any(plan.outputs[0].placements != plan.used[0].placements for plan in plans_of(planned, sharding)):
+        note_step("in-place-redistribution", schema, "planned with other placements")
         planned = _all_replicated(planned)
         sharding = propagate(planned)
     if planned is not schema:
@@ -49,14 +46,15 @@ def plan_in_place(propagate: Callable[[OpSchema], OutputSharding], schema: OpSch
 
 
 def _instead_of(schema: OpSchema, error: RuntimeError) -> OpSchema | None:
-    """What to plan for an in-place op that torch has declined; None if the call itself is at fault."""
+    """What to plan for an in-place op that torch has declined; None if nothing can be."""
     op, propagator = schema.op, DTensor._op_dispatcher.sharding_propagator
     variant = out_of_place_variant(op)
-    if _REFUSAL in str(error):
+    if not isinstance(error, NotImplementedError):
+        propagator._propagate_tensor_meta_non_cached(schema)  # raises if the call itself is at fault
         return _with_op(schema, variant) if variant and has_strategy(variant) else _all_replicated(schema)
     # On this error the dispatcher decomposes a composite op. A random op needs the dispatcher's care for its seeds.
     is_composite = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
-    if not isinstance(error, NotImplementedError) or is_composite or torch.Tag.nondeterministic_seeded in op.tags:
+    if is_composite or torch.Tag.nondeterministic_seeded in op.tags:
         return None
     if op.namespace != "aten" or variant is None or not has_strategy(variant):
         return None
@@ -76,53 +74,26 @@ def _all_replicated(schema: OpSchema) -> OpSchema:
     return with_input_specs(schema, [replicated(spec) for spec in specs_in(schema.args_schema)])
 
 
-def writing_back(get_local_results: Callable[..., object]) -> Callable[..., object]:
-    @functools.wraps(get_local_results)
-    def _dispatch_get_local_results_slow_path(
-        self: Any, op_call: torch._ops.OpOverload, args: tuple[Any, ...], op_info: OpInfo
-    ) -> object:
-        originals = op_info.local_args
-        results = get_local_results(self, op_call, args, op_info)
-        if op_info.local_args is not originals and may_write(op_call):
-            for position, used in _moved_destinations(op_info).items():
-                _write_back(originals[position], op_info.local_args[position], used, op_info.flat_args_schema[position])
-        return results
-
-    return _dispatch_get_local_results_slow_path
+def writing_back(schema: OpSchema, sharding: OutputSharding) -> Callable[..., None] | None:
+    """For a plan by which the op writes to a redistributed copy of a tensor."""
+    if not sharding.needs_redistribute or not (written := written_parameters(schema.op, schema.args_schema)):
+        return None
+    given, used = (arguments_at(written, plan.args_schema, {}) for plan in (schema, sharding.redistribute_schema))
+    return _write_back if given != used else None
 
 
-def running_and_writing_back(redistribute_args: Callable[..., None]) -> Callable[..., None]:
-    """For a dispatcher that is one function, in which nothing can follow the local op."""
-
-    @functools.wraps(redistribute_args)
-    def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
-        op, originals = suggested_input_schema.op, op_info.local_args
-        redistribute_args(op_info, suggested_input_schema, *args)
-        # With no plan, the caller only wants the inputs moved.
-        if op_info.output_sharding is not None and may_write(op) and (moved := _moved_destinations(op_info)):
-            # On copies, because the dispatcher is about to run the op too, and that updates the other destinations.
-            results = [arg.clone() if isinstance(arg, torch.Tensor) else arg for arg in op_info.local_args]
-            op(*_as_passed(results, op_info), **op_info.local_kwargs)
-            for position, used in moved.items():
-                _write_back(originals[position], results[position], used, op_info.flat_args_schema[position])
-
-    return redistribute_local_args
-
-
-def _moved_destinations(op_info: OpInfo) -> dict[int, DTensorSpec]:
-    """The planned spec of each tensor that the op writes to a copy of, by its position among the flat arguments."""
-    given, planned = op_info.flat_args_schema, op_info.output_sharding.redistribute_schema
+def _write_back(op_info: OpInfo, planned: OpSchema, given_args: Sequence[Any]) -> None:
+    given = op_info.flat_args_schema
     used = tree_leaves(planned.args_schema) if op_info.args_tree_spec else planned.args_schema
     written = written_parameters(planned.op, _as_passed(given, op_info))
-    positions = arguments_at(written, _as_passed(range(len(given)), op_info), {})
-    return {n: used[n] for n in positions if isinstance(given[n], DTensorSpec) and given[n] != used[n]}
+    for position in arguments_at(written, _as_passed(range(len(given)), op_info), {}):
+        original, result = given_args[position], op_info.local_args[position]
+        if isinstance(given[position], DTensorSpec) and result is not original:
+            note_move(
+                "in-place-redistribution", planned.op, used[position], given[position], "the write is carried back"
+            )
+            original.copy_(into_placements(result, used[position], given[position]))
 
 
 def _as_passed(flat: Sequence[Any], op_info: OpInfo) -> Sequence[Any]:
     return tree_unflatten(flat, op_info.args_tree_spec) if op_info.args_tree_spec else flat
-
-
-def _write_back(original: torch.Tensor, result: torch.Tensor, used: DTensorSpec, given: DTensorSpec) -> None:
-    if result is not original:
-        note_move("in-place-redistribution", "an in-place op", used, given, "the write is carried back")
-        original.copy_(into_placements(result, used, given))

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Rule
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Stage, Step
 
 FIX = Fix(
     id="index-put-dims",
@@ -10,7 +10,7 @@ FIX = Fix(
     change="Such a plan is made again with the inputs gathered.",
     workaround=REVIEW_ONLY,
     affected=Releases("2.9", "2.11"),
-    patches=(Rule("shards_indexed_dim", aten("index_put.default _index_put_impl_.default")),),
+    patches=(Step(Stage.REVIEW, "shards_indexed_dim", aten("index_put.default _index_put_impl_.default")),),
     landmarks=("torch.distributed.tensor._ops._tensor_ops:prop_index_put",),
     requires=("in-place-redistribution",),
 )

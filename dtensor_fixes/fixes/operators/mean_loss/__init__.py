@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Reroute
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="mean-loss",
@@ -15,6 +15,6 @@ FIX = Fix(
     ),
     affected=Releases("2.9", "2.13"),
     reports=("pytorch/pytorch#185167",),
-    patches=Reroute.everywhere("over_whole_batch", aten("nll_loss_forward.default nll_loss2d_forward.default")),
+    patches=(Step(Stage.REROUTE, "over_whole_batch", aten("nll_loss_forward.default nll_loss2d_forward.default")),),
     landmarks=("torch.distributed.tensor._ops._math_ops:nll_loss_forward_strategy",),
 )

@@ -1,13 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten, attributes
-from dtensor_fixes.sharding.kinds import (
-    DISPATCHER,
-    PROPAGATOR,
-    Amend,
-    MissingStrategy,
-    Rule,
-    Strategy,
-    guard_of_new_collectives,
-)
+from dtensor_fixes.patching.record import Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import PROPAGATOR, MissingStrategy, Stage, Step, Strategy
 
 _POINTWISE = aten("""
     celu elu elu_backward hardshrink hardshrink_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
@@ -48,7 +40,7 @@ _BATCH_NORMS = aten("""
     _batch_norm_with_update
 """)
 _ATTENTION = aten("_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward")
-_OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "local_args")
+_GROUP_NORMS = aten("native_group_norm.default native_group_norm_backward.default")
 
 FIX = Fix(
     id="missing-strategies",
@@ -72,16 +64,20 @@ FIX = Fix(
         MissingStrategy("membership", aten("isin.Tensor_Tensor")),
         MissingStrategy("sorted_search", aten("searchsorted.Tensor")),
         MissingStrategy("by_sample", _SPATIAL),
-        Rule("has_no_plane", _SPATIAL + _RESAMPLING),
+        Step(Stage.REVIEW, "has_no_plane", _SPATIAL + _RESAMPLING),
         MissingStrategy("attention", _ATTENTION),
-        Rule("has_no_channel", _ATTENTION + _BATCH_NORMS),
-        MissingStrategy("group_norm", aten("native_group_norm.default native_group_norm_backward.default")),
-        Amend("with_local_batch_size", aten("native_group_norm.default"), releases=Releases("2.9", "2.12")),
-        Amend("with_local_batch_size", aten("native_group_norm_backward.default"), releases=Releases("2.9", "2.15")),
-        Decorate(f"{DISPATCHER}.redistribute_local_args", "closing_gaps", Releases("2.9", "2.13"), reads=_OP_INFO),
+        Step(Stage.REVIEW, "has_no_channel", _ATTENTION + _BATCH_NORMS),
+        MissingStrategy("group_norm", _GROUP_NORMS),
+        Step(Stage.AMEND, "with_local_batch_size", aten("native_group_norm.default"), releases=Releases("2.9", "2.12")),
+        Step(
+            Stage.AMEND,
+            "with_local_batch_size",
+            aten("native_group_norm_backward.default"),
+            releases=Releases("2.9", "2.15"),
+        ),
+        Step(Stage.LAY_OUT, "closing_gaps", _GROUP_NORMS, releases=Releases("2.9", "2.13")),
         MissingStrategy("embedding_bag", aten("_embedding_bag.default _embedding_bag_forward_only.default")),
         MissingStrategy("embedding_bag_backward", aten("_embedding_bag_backward.default")),
-        guard_of_new_collectives(),
     ),
     landmarks=(
         "torch.distributed.tensor._ops._math_ops:group_norm_backward_strategy",

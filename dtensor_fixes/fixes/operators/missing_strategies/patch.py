@@ -1,23 +1,20 @@
 """Strategies for one mesh dimension. Replicating everything is always on offer, so none of them lists it."""
 
-import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch._prims_common import canonicalize_dim, suggest_memory_format
-from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
+from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Partial, Replicate, Shard
 
 from dtensor_fixes.geometry import is_known
 from dtensor_fixes.sharding.plans import Plan, local_schema, with_local_arguments
 from dtensor_fixes.sharding.shard_sizes import has_empty_shard, local_shape, sharded_dim
 from dtensor_fixes.sharding.strategies import Arguments, Option, broadcast_shards, tensors_among
+from dtensor_fixes.sharding.strides import laying_out
 
 _MAX_MODE = 2
-# The position of the input among each op's arguments.
-_GROUP_NORM_INPUTS = {torch.ops.aten.native_group_norm.default: 0, torch.ops.aten.native_group_norm_backward.default: 1}
 
 
 def pointwise(arguments: Arguments) -> Iterator[Option]:
@@ -115,26 +112,19 @@ def group_norm(arguments: Arguments) -> Iterator[Option]:
 
 
 def with_local_batch_size(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
-    """For a replicated batch too, so that every call comes by `closing_gaps`."""
     batch = local_schema(schema, sharding).args_schema[0]
     return with_local_arguments(schema, sharding, N=local_shape(batch)[0])
 
 
-def closing_gaps(redistribute_args: Callable[..., None]) -> Callable[..., None]:
+def closing_gaps(schema: OpSchema, sharding: OutputSharding) -> Callable[..., None]:
     """The kernels of group_norm ignore strides, and count on their caller's `contiguous()`.
 
     On a DTensor that goes by the global strides, and so misses the gaps that an uneven gather leaves in a local tensor.
     """
-
-    @functools.wraps(redistribute_args)
-    def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
-        redistribute_args(op_info, suggested_input_schema, *args)
-        if (position := _GROUP_NORM_INPUTS.get(suggested_input_schema.op)) is not None:
-            batches, rest = op_info.local_args[: position + 1], op_info.local_args[position + 1 :]
-            layout = suggest_memory_format(batches[position])
-            op_info.local_args = (*(each.contiguous(memory_format=layout) for each in batches), *rest)
-
-    return redistribute_local_args
+    batches = 1 if schema.op is torch.ops.aten.native_group_norm.default else 2  # the gradient comes first
+    image = schema.args_schema[batches - 1]
+    layout = suggest_memory_format(torch.empty_strided(image.shape, image.stride, device="meta"))
+    return laying_out(lambda local, spec: local.contiguous(memory_format=layout), batches)
 
 
 def embedding_bag(arguments: Arguments) -> Iterator[Option]:

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Normalize
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="negative-dims",
@@ -12,11 +12,12 @@ FIX = Fix(
     change="These ops are planned with the equivalent non-negative dim.",
     affected=Releases("2.9", "2.13"),
     patches=(
-        Normalize(
+        Step(
+            Stage.NORMALIZE,
             "with_dim_from_the_front",
             aten("cumprod.default cumsum.default index_select.default logcumsumexp.default stack.default"),
         ),
-        Normalize("with_dim_of_input_sizes", aten("select_backward.default slice_backward.default")),
+        Step(Stage.NORMALIZE, "with_dim_of_input_sizes", aten("select_backward.default slice_backward.default")),
     ),
     landmarks=("torch.distributed.tensor._ops._math_ops:common_reduction_strategy",),
 )

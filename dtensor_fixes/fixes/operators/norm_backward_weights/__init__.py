@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Rule
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Stage, Step
 
 FIX = Fix(
     id="norm-backward-weights",
@@ -10,6 +10,12 @@ FIX = Fix(
     change="They are replicated for the backward op too.",
     workaround=REVIEW_ONLY,
     affected=Releases("2.9", "2.11"),
-    patches=(Rule("keeps_parameter_cut", aten("native_layer_norm_backward.default _fused_rms_norm_backward.default")),),
+    patches=(
+        Step(
+            Stage.REVIEW,
+            "keeps_parameter_cut",
+            aten("native_layer_norm_backward.default _fused_rms_norm_backward.default"),
+        ),
+    ),
     landmarks=("torch.distributed.tensor._ops._math_ops:_common_norm_backward_strategy",),
 )

@@ -1,5 +1,6 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLER_TABLES, Amend, Reroute
+from dtensor_fixes.patching.anchors import START, return_of
+from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLER_TABLES, Stage, Step
 
 _ALWAYS = aten("""
     prod cumprod trace slice_scatter select_scatter diagonal_scatter cummax cummin mvlgamma put index_put ormqr
@@ -20,17 +21,17 @@ FIX = Fix(
     workaround="The derivative formulas are in C++, and still make plain tensors. Hooks let DTensor accept those.",
     affected=Releases("2.9"),
     patches=(
-        *Reroute.everywhere("note_use", _ALWAYS),
-        *Reroute.everywhere("note_use", _SELECTIONS, last="2.11"),
+        Step(Stage.REROUTE, "note_use", _ALWAYS),
+        Step(Stage.REROUTE, "note_use", _SELECTIONS, releases=Releases("2.9", "2.11")),
+        Step(Stage.MARK, "mark_result", _ALWAYS),
+        Step(Stage.MARK, "mark_result", _SELECTIONS, releases=Releases("2.9", "2.11")),
         Decorate(
             "torch.distributed.tensor._nonlinear_redux:minmax_dim_handler",
             by="noting_use",
             releases=Releases("2.11", "2.11"),
             tables=HANDLER_TABLES,
         ),
-        Amend("marking_result", _ALWAYS),
-        Amend("marking_result", _SELECTIONS, releases=Releases("2.9", "2.11")),
-        Decorate(f"{DISPATCHER}.wrap", by="keeping_marked_results"),
-        Decorate("torch.autograd.graph:_engine_run_backward", by="hooking_last_results"),
+        Edit(f"{DISPATCHER}.wrap", "keep_marked_result", before=return_of(using="DTensor")),
+        Edit("torch.autograd.graph:_engine_run_backward", "hook_last_results", before=START),
     ),
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.distributed.tensor._api import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 
 from dtensor_fixes.patching.effects import note_effect
@@ -37,39 +38,37 @@ def noting_use(handler: Callable[..., Any]) -> Callable[..., Any]:
     return handle
 
 
-def marking_result(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
+def mark_result(schema: OpSchema, sharding: OutputSharding) -> None:
     """A warm op comes back to Python only to wrap its results, and its plan is all that tells it from others."""
     specs_in(sharding.output_spec)[0].may_need_plain_tensors = True
-    return sharding
 
 
-def keeping_marked_results(wrap_results: Callable[[object, Any], Any]) -> Callable[[object, Any], Any]:
-    @functools.wraps(wrap_results)
-    def wrap(res: object, spec: Any) -> Any:
-        if not _formulas_in_use:
-            return wrap_results(res, spec)
-        is_awaited = _last_results and _last_results.get(threading.get_ident(), False) is None
-        if _last_results:
-            _hook_last_result(threading.get_ident())
-        result = wrap_results(res, spec)
-        has_several = type(spec) is tuple
-        if is_awaited or hasattr(spec[0] if has_several and spec else spec, "may_need_plain_tensors"):
-            _keep(result[0] if has_several else result)
-        return result
-
-    return wrap
+def keep_marked_result(res: torch.Tensor, spec: DTensorSpec) -> object:  # type: ignore[return]
+    if _formulas_in_use and (_last_results or hasattr(spec, "may_need_plain_tensors")):
+        return _wrap_and_keep(res, spec)
 
 
-def hooking_last_results(run_backward: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(run_backward)
-    def _engine_run_backward(*args: Any, **kwargs: Any) -> Any:
-        for thread, result in list(_last_results.items()):
-            # Another thread may be in the middle of its op.
-            if thread == threading.get_ident() or getattr(result, "grad_fn", None) is not None:
-                _hook_last_result(thread)
-        return run_backward(*args, **kwargs)
+def _wrap_and_keep(local: torch.Tensor, spec: DTensorSpec) -> DTensor:
+    result, thread = DTensor(local, spec, requires_grad=local.requires_grad), threading.get_ident()
+    # Indices have no node, and may be the second result of the op whose first is still waiting for its own.
+    if local.dtype != torch.int64:
+        is_awaited = _last_results.get(thread, False) is None
+        _hook_last_result(thread)
+        if is_awaited or hasattr(spec, "may_need_plain_tensors"):
+            _keep(result)
+    return result
 
-    return _engine_run_backward
+
+def hook_last_results() -> None:
+    if _last_results:
+        _hook_finished_results()
+
+
+def _hook_finished_results() -> None:
+    for thread, result in list(_last_results.items()):
+        # Another thread may be in the middle of its op.
+        if thread == threading.get_ident() or getattr(result, "grad_fn", None) is not None:
+            _hook_last_result(thread)
 
 
 def _keep(result: object) -> None:

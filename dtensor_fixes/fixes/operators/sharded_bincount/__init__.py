@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Reroute
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="sharded-bincount",
@@ -9,5 +9,5 @@ FIX = Fix(
     change="Each rank counts its own shard, once the ranks have agreed on the largest value. The result is a Partial.",
     workaround="Propagation still cannot plan an op whose shape depends on the data. The call is rerouted.",
     affected=Releases("2.9"),
-    patches=Reroute.everywhere("count_own_shard", aten("bincount.default")),
+    patches=(Step(Stage.REROUTE, "count_own_shard", aten("bincount.default")),),
 )

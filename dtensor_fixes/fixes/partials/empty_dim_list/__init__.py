@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Normalize
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="empty-dim-list",
@@ -13,7 +13,7 @@ FIX = Fix(
     affected=Releases("2.9", "2.15"),
     patches=(
         # For any and all, an empty list means no dimension.
-        Normalize("with_dims_listed", aten("amax amin linalg_vector_norm mean nansum std sum var")),
+        Step(Stage.NORMALIZE, "with_dims_listed", aten("amax amin linalg_vector_norm mean nansum std sum var")),
     ),
     landmarks=("torch.distributed.tensor._ops._math_ops:_infer_reduction_dims",),
 )

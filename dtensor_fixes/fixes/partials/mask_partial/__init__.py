@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
+from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Stage, Step
 
 _LOOKUPS = aten("embedding gather")
 _FOLLOW = "torch.distributed.tensor._ops._tensor_ops:_derive_follow_placements_from_tuple_strategy"
@@ -22,8 +22,8 @@ FIX = Fix(
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule("looks_up_in_scattered_rows", _LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
-        Rule("masks_values", except_ops=_LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
+        Step(Stage.REVIEW, "looks_up_in_scattered_rows", _LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
+        Step(Stage.REVIEW, "masks_values", except_ops=_LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
         Decorate(EXPAND, "masking_only_indices", SINGLE_DIM_STRATEGIES),
         Decorate(_FOLLOW, "following_no_mask", SINGLE_DIM_STRATEGIES),
     ),

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 _UNCHECKED = Releases("2.9", "2.10")
 
@@ -41,7 +41,7 @@ FIX = Fix(
             by="offer_no_mixes",
             releases=Releases("2.9", "2.11"),
         ),
-        Rule("takes_part_in_mix", concerns="Partial"),
+        Step(Stage.REVIEW, "takes_part_in_mix", concerns="Partial"),
     ),
     requires=("partial-in-place",),
 )

@@ -1,7 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, aten, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, Rule
-
-_OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "flat_args_schema")
+from dtensor_fixes.patching.record import Fix, aten
+from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, Stage, Step
 
 FIX = Fix(
     id="number-cache-key",
@@ -17,12 +15,13 @@ FIX = Fix(
     workaround="The C++ cache still gives both calls one key. The second call makes do with the plan of the first.",
     affected=NATIVE_DISPATCH,
     patches=(
-        Rule(
+        Step(
+            Stage.REVIEW,
             "splits_scalar_unlike_number",
             aten("add.Tensor add_.Tensor sub.Tensor sub_.Tensor copy_.default"),
             concerns="Partial",
         ),
-        Decorate(f"{DISPATCHER}.redistribute_local_args", "fitting_plans_to_scalars", reads=_OP_INFO),
+        Step(Stage.PREPARE, "fitting_plan_to_scalars"),
     ),
     landmarks=(f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path",),
     requires=("in-place-redistribution", "integer-partial", "partial-arithmetic"),

@@ -1,10 +1,8 @@
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.distributed.tensor._op_schema import OpInfo, OpSchema
+from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
 
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
@@ -23,16 +21,22 @@ def splits_scalar_unlike_number(plan: Plan, mesh_dim: int) -> bool:
     )
 
 
-def fitting_plans_to_scalars(redistribute_args: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(redistribute_args)
-    def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
-        # A number can stand for a tensor only in binary ops.
-        if op_info.args_tree_spec is None:
-            for position in range(min(len(op_info.flat_args_schema), len(suggested_input_schema.args_schema), 2)):
-                suggested_input_schema = _fit_operand(op_info, suggested_input_schema, position)
-        redistribute_args(op_info, suggested_input_schema, *args)
+def fitting_plan_to_scalars(schema: OpSchema, sharding: OutputSharding) -> Callable[..., OpSchema] | None:
+    """A number can stand for a tensor only in binary ops."""
+    for argument, value in zip(
+        schema.op._schema.arguments[:2], schema.args_schema if sharding.needs_redistribute else ()
+    ):
+        is_scalar = isinstance(value, _NUMBERS) or (isinstance(value, DTensorSpec) and _is_keyed_like_number(value))
+        if is_scalar and isinstance(argument.type, torch.TensorType):
+            return _fit_operands
+    return None
 
-    return redistribute_local_args
+
+def _fit_operands(op_info: OpInfo, planned: OpSchema) -> OpSchema:
+    if op_info.args_tree_spec is None:
+        for position in range(min(len(op_info.flat_args_schema), len(planned.args_schema), 2)):
+            planned = _fit_operand(op_info, planned, position)
+    return planned
 
 
 def _fit_operand(op_info: OpInfo, schema: OpSchema, position: int) -> OpSchema:

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Reroute, Rule
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Stage, Step
 
 _ADDITIONS = aten("add add_ sub sub_ _foreach_add _foreach_add_ _foreach_sub _foreach_sub_")
 _EXTREMA = aten("maximum minimum _foreach_maximum _foreach_maximum_ _foreach_minimum _foreach_minimum_")
@@ -18,16 +18,16 @@ FIX = Fix(
     workaround=REVIEW_ONLY,
     affected=Releases("2.9"),
     patches=(
-        Rule("relabels_terms", concerns="Partial"),
-        Rule("turns_shard_into_terms", concerns="Partial"),
-        Rule("hides_reduction", aten("index index_select"), concerns="Partial"),
-        Rule("adds_to_every_term", _ADDITIONS, concerns="Partial"),
-        Rule("copies_into_every_term", aten("copy copy_ _foreach_copy_"), concerns="Partial"),
-        Rule("divides_by_term", aten("div div_ _foreach_div _foreach_div_"), concerns="Partial"),
-        *Reroute.everywhere("divide_number_by_total", aten("div.Tensor")),
-        Rule("compares_terms", _EXTREMA, concerns="Partial"),
-        Rule("thresholds_out_of_order", aten("threshold threshold_"), concerns="Partial"),
-        Rule("fills_every_term", aten("new_ones new_full"), concerns="Partial"),
+        Step(Stage.REVIEW, "relabels_terms", concerns="Partial"),
+        Step(Stage.REVIEW, "turns_shard_into_terms", concerns="Partial"),
+        Step(Stage.REVIEW, "hides_reduction", aten("index index_select"), concerns="Partial"),
+        Step(Stage.REVIEW, "adds_to_every_term", _ADDITIONS, concerns="Partial"),
+        Step(Stage.REVIEW, "copies_into_every_term", aten("copy copy_ _foreach_copy_"), concerns="Partial"),
+        Step(Stage.REVIEW, "divides_by_term", aten("div div_ _foreach_div _foreach_div_"), concerns="Partial"),
+        Step(Stage.REROUTE, "divide_number_by_total", aten("div.Tensor")),
+        Step(Stage.REVIEW, "compares_terms", _EXTREMA, concerns="Partial"),
+        Step(Stage.REVIEW, "thresholds_out_of_order", aten("threshold threshold_"), concerns="Partial"),
+        Step(Stage.REVIEW, "fills_every_term", aten("new_ones new_full"), concerns="Partial"),
         Decorate(
             "torch.distributed.tensor.placement_types:Partial._partition_value",
             by="split_into_copies",

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Rule
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Stage, Step
 
 # They take only a shape from their input.
 _SHAPE_READERS = aten("empty_like new_empty new_empty_strided new_full new_ones new_zeros")
@@ -19,6 +19,6 @@ FIX = Fix(
     workaround=REVIEW_ONLY,
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#172696",),
-    patches=(Rule("casts_terms", except_ops=_SHAPE_READERS, concerns="Partial"),),
+    patches=(Step(Stage.REVIEW, "casts_terms", except_ops=_SHAPE_READERS, concerns="Partial"),),
     requires=("dtype-cache-key", "gathered-view-writes", "integer-partial", "partial-in-place"),
 )

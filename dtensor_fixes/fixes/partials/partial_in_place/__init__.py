@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Reroute, Rule
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="partial-in-place",
@@ -10,8 +10,8 @@ FIX = Fix(
     workaround="The strategy of fill_ still keeps a Partial. The call is rerouted, or its plan rejected.",
     affected=Releases("2.9"),
     patches=(
-        *Reroute.everywhere("fill_with_terms", aten("fill_.Scalar")),
-        Rule("fills_terms", aten("fill_.Tensor"), concerns="Partial"),
+        Step(Stage.REROUTE, "fill_with_terms", aten("fill_.Scalar")),
+        Step(Stage.REVIEW, "fills_terms", aten("fill_.Tensor"), concerns="Partial"),
     ),
     requires=("in-place-redistribution",),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Rule
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Stage, Step
 
 FIX = Fix(
     id="reduction-order",
@@ -17,14 +17,14 @@ FIX = Fix(
     workaround=REVIEW_ONLY,
     affected=Releases("2.9", "2.13"),
     patches=(
-        Rule("sums_out_of_order", aten("sum nansum"), concerns="Partial"),
-        Rule("averages_out_of_order", aten("mean"), concerns="Partial"),
-        Rule("multiplies_out_of_order", aten("prod"), concerns="Partial"),
-        Rule("maximizes_out_of_order", aten("amax max _foreach_max"), concerns="Partial"),
-        Rule("minimizes_out_of_order", aten("amin min"), concerns="Partial"),
-        Rule("combines_any_wrongly", aten("any"), concerns="Partial"),
-        Rule("combines_all_wrongly", aten("all"), concerns="Partial"),
-        Rule("takes_norm_of_terms", aten("norm linalg_vector_norm _foreach_norm"), concerns="Partial"),
+        Step(Stage.REVIEW, "sums_out_of_order", aten("sum nansum"), concerns="Partial"),
+        Step(Stage.REVIEW, "averages_out_of_order", aten("mean"), concerns="Partial"),
+        Step(Stage.REVIEW, "multiplies_out_of_order", aten("prod"), concerns="Partial"),
+        Step(Stage.REVIEW, "maximizes_out_of_order", aten("amax max _foreach_max"), concerns="Partial"),
+        Step(Stage.REVIEW, "minimizes_out_of_order", aten("amin min"), concerns="Partial"),
+        Step(Stage.REVIEW, "combines_any_wrongly", aten("any"), concerns="Partial"),
+        Step(Stage.REVIEW, "combines_all_wrongly", aten("all"), concerns="Partial"),
+        Step(Stage.REVIEW, "takes_norm_of_terms", aten("norm linalg_vector_norm _foreach_norm"), concerns="Partial"),
     ),
     landmarks=("torch.distributed.tensor._ops._math_ops:common_reduction_strategy",),
 )

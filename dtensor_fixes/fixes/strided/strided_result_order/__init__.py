@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases
-from dtensor_fixes.sharding.kinds import Amend
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="strided-result-order",
@@ -14,6 +14,6 @@ FIX = Fix(
         "that order. No collective is added."
     ),
     affected=Releases("2.9", "2.9"),
-    patches=(Amend("with_cut_order_kept", concerns="_StridedShard"),),
+    patches=(Step(Stage.AMEND, "with_cut_order_kept", concerns="_StridedShard"),),
     requires=("strided-gather-order",),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import RESHAPING_OPS, Amend, Rule
+from dtensor_fixes.sharding.kinds import RESHAPING_OPS, Stage, Step
 
 # Reshapes make and unmake strided shards on purpose, and a factory reads nothing of its input. These reductions give a
 # Partial, which is right whichever rows a rank holds.
@@ -23,9 +23,9 @@ FIX = Fix(
     ),
     affected=Releases("2.10", "2.11"),
     patches=(
-        Amend("with_transposed_dims", aten("t.default"), concerns="_StridedShard"),
-        Amend("with_results_relabelled", except_ops=_MIND_STRIDED_SHARDS, concerns="_StridedShard"),
-        Rule("ignores_strided_shard", except_ops=_MIND_STRIDED_SHARDS, concerns="_StridedShard"),
+        Step(Stage.AMEND, "with_transposed_dims", aten("t.default"), concerns="_StridedShard"),
+        Step(Stage.AMEND, "with_results_relabelled", except_ops=_MIND_STRIDED_SHARDS, concerns="_StridedShard"),
+        Step(Stage.REVIEW, "ignores_strided_shard", except_ops=_MIND_STRIDED_SHARDS, concerns="_StridedShard"),
     ),
     requires=("gathered-view-writes", "in-place-redistribution"),
 )

@@ -1,6 +1,11 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH
+from dtensor_fixes.patching.anchors import START, assignment_to, branch_on, statement_calling
+from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases
+from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH, Stage, Step
 
+_RETURNING = {
+    f"{DISPATCHER}.dispatch": PYTHON_DISPATCH,
+    f"{DISPATCHER}._dispatch_fast_path_python_tail": NATIVE_DISPATCH,
+}
 _DTENSOR = "torch.distributed.tensor._api:DTensor"
 
 FIX = Fix(
@@ -15,17 +20,24 @@ FIX = Fix(
     workaround="The view is still one of a copy, and cannot follow every change of its base.",
     affected=Releases("2.9"),
     patches=(
-        Decorate(
-            f"{DISPATCHER}.redistribute_local_args",
-            by="remembering_gathered_copies",
-            reads=attributes("torch.distributed.tensor._op_schema:OpInfo", "flat_args_schema local_args"),
+        Step(Stage.LAY_OUT, "laying_out_copy"),
+        Step(Stage.REMEMBER, "remembering_copy"),
+        Edit(f"{DISPATCHER}.wrap", "track_view", before=START),
+        *(
+            Edit(target, "follow_in_place_write", releases, before=branch_on("is_inplace_op"))
+            for target, releases in _RETURNING.items()
         ),
-        Decorate(f"{DISPATCHER}.wrap", "tracking_views"),
-        Decorate(f"{DISPATCHER}.dispatch", "dispatching_and_carrying_back", PYTHON_DISPATCH),
-        Decorate(f"{DISPATCHER}._dispatch_fast_path_python_tail", "carrying_back", NATIVE_DISPATCH),
-        Decorate("torch.autograd.graph:increment_version", "noticing_unseen_writes"),
+        *(
+            Edit(target, "follow_write_to_out", releases, replace=assignment_to("out_dt._spec"))
+            for target, releases in _RETURNING.items()
+        ),
+        Edit(
+            "torch.autograd.graph:increment_version",
+            "note_unseen_writes",
+            before=statement_calling("_increment_version"),
+        ),
+        Edit(f"{_DTENSOR}.redistribute", "refuse_stale_view", before=START),
         Decorate(f"{_DTENSOR}.to_local", "watching_local_tensors"),
-        Decorate(f"{_DTENSOR}.redistribute", "refusing_stale_views"),
     ),
     requires=("strided-gather-order",),
 )

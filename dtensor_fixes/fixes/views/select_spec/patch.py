@@ -1,10 +1,9 @@
-import copy
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
-from torch.distributed.tensor._op_schema import OpSchema
-
-from dtensor_fixes.sharding.plans import with_args
+from dtensor_fixes.patching.effects import note_effect
 
 
-def with_own_spec(schema: OpSchema) -> OpSchema:
-    spec, *rest = schema.args_schema
-    return schema if spec.is_sharded() else with_args(schema, (copy.copy(spec), *rest))
+def give_result_own_spec(input_specs: DTensorSpec) -> None:
+    output_specs = DTensorSpec(input_specs.mesh, input_specs.placements)
+    if input_specs.tensor_meta is not None and not input_specs.is_sharded():
+        note_effect("select-spec", "aten.select.int", "the result does not share the spec of its input")

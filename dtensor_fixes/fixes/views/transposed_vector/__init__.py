@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Amend
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="transposed-vector",
@@ -8,6 +8,11 @@ FIX = Fix(
     cause="The strategy swaps Shard(0) and Shard(1), as for a matrix, although a vector has no dimension 1.",
     change="A vector keeps its placements.",
     affected=Releases("2.9", "2.10"),
-    patches=(Amend("with_placements_kept", aten("t.default")),),
-    landmarks=("torch.distributed.tensor._ops._matrix_ops:transpose_strategy",),
+    patches=(
+        Edit(
+            "torch.distributed.tensor._ops._matrix_ops:transpose_strategy",
+            "keep_placements_of_vector",
+            after=assignment_to("output_placements"),
+        ),
+    ),
 )

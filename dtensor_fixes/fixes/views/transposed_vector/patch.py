@@ -1,12 +1,10 @@
-import dataclasses
-
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
+from torch.distributed.tensor.placement_types import Placement
+
+from dtensor_fixes.patching.effects import note_effect
 
 
-def with_placements_kept(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
-    source = schema.args_schema[0]
-    if source.ndim != 1 or sharding.output_spec.placements == source.placements:
-        return sharding
-    result = DTensorSpec(source.mesh, source.placements, sharding.output_spec.tensor_meta)
-    return dataclasses.replace(sharding, output_spec=result)
+def keep_placements_of_vector(input_spec: DTensorSpec, output_placements: list[Placement]) -> None:
+    if input_spec.ndim == 1 and input_spec.is_sharded():
+        note_effect("transposed-vector", "aten.t.default", f"a vector keeps its placements {input_spec.placements}")
+        output_placements = list(input_spec.placements)

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import RESHAPING_OPS, Amend, Rule
+from dtensor_fixes.sharding.kinds import RESHAPING_OPS, Stage, Step
 
 FIX = Fix(
     id="view-layouts",
@@ -18,8 +18,8 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         # Earlier releases cannot redistribute the interleaved shards that this may give.
-        Amend("with_exact_placements", aten("view.default reshape.default"), releases=Releases("2.11")),
-        Rule("moves_elements", RESHAPING_OPS),
+        Step(Stage.AMEND, "with_exact_placements", aten("view.default reshape.default"), releases=Releases("2.11")),
+        Step(Stage.REVIEW, "moves_elements", RESHAPING_OPS),
     ),
     requires=("gathered-view-writes", "strided-interleaved", "strided-redistribute-order"),
 )

@@ -1,4 +1,5 @@
 import logging
+import sys
 
 import pytest
 import torch
@@ -11,7 +12,10 @@ from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.ops import resolve_ops
 from dtensor_fixes.patching.record import OpPatch
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
-from dtensor_fixes.sharding.hook import planning_with
+from dtensor_fixes.sharding.pipeline import planning_in_steps
+from dtensor_fixes.sharding.stages import Stage
+from dtensor_fixes.sharding.steps import STEPS, PipelineStep
+from tests.releases import needs_torch
 
 
 def test_every_operator_that_a_record_names_exists():
@@ -34,46 +38,44 @@ def test_a_sound_plan_is_made_once_and_only_the_ops_own_rules_see_it():
         planned.append(schema.op)
         return stock(self, schema)
 
-    def rule(name, **options):
-        return {"name": name, "code": lambda plan, mesh_dim: asked.append(name), "stage": "Rule", **options}
-
-    rules = [
-        rule("overload", ops=("aten.sin.default",)),
-        rule("other op", ops=("aten.cos",)),
-        rule("any op"),
-        rule("other ops", except_ops=("aten.sin",)),
-        rule("other placement", concerns="Partial"),
-    ]
+    aten = torch.ops.aten
+    rules = {
+        "1 overload": {"ops": [aten.sin.default]},
+        "2 other op": {"ops": [aten.cos]},
+        "3 any op": {},
+        "4 other ops": {"except_ops": [aten.sin]},
+        "5 other placement": {"concerns": "Partial"},
+    }
+    for name, options in rules.items():
+        STEPS[name] = PipelineStep(name, Stage.REVIEW, lambda plan, mesh_dim, name=name: asked.append(name), **options)
     dispatcher, x = DTensor._op_dispatcher, DTensor.from_local(torch.ones(2), make_mesh(2), [Shard(0)])
     schema = dispatcher.unwrap_to_op_info(torch.ops.aten.sin.default, (x,), {}).schema
-    planning_with(propagate, rules)(dispatcher.sharding_propagator, schema)
-    assert (planned, asked) == ([torch.ops.aten.sin.default], ["overload", "any op"])
+    planning_in_steps(propagate)(dispatcher.sharding_propagator, schema)
+    assert (planned, asked) == ([torch.ops.aten.sin.default], ["1 overload", "3 any op"])
+
+
+def calls_into_the_package(function):
+    calls = []
+    sys.setprofile(lambda frame, event, argument: event == "call" and calls.append(frame.f_code))
+    function()
+    sys.setprofile(None)
+    return [code.co_name for code in calls if code.co_filename.startswith(dtensor_fixes.__path__[0])]
+
+
+@needs_torch("2.10", "dispatch is in Python, and asks for reroutes on every call")
+@isolated(fake=2)
+def test_a_warm_op_makes_no_call_into_the_package():
+    x = DTensor.from_local(torch.ones(4, 6), make_mesh(2), [Shard(0)])
+    for op in (lambda: x + x, lambda: x[:, 1:3], lambda: x.view(8, 2, 3), lambda: x.mul_(2), lambda: x @ x.t()):
+        op()
+        assert calls_into_the_package(op) == []
 
 
 @isolated(fake=2)
-def test_a_planner_sees_only_the_kind_of_op_that_it_concerns():
-    dtensor_fixes.revert()
-    asked = []
-
-    def planner(concerns):
-        def plan(propagate, schema):
-            asked.append(concerns)
-            return propagate(schema)
-
-        return {"name": str(concerns), "code": plan, "stage": "Planner", "concerns": concerns}
-
-    stock = ShardingPropagator.propagate_op_sharding_non_cached
-    hook = planning_with(stock, [planner(None), planner("in-place"), planner("view")])
-    dispatcher, x = DTensor._op_dispatcher, DTensor.from_local(torch.ones(2), make_mesh(2), [Shard(0)])
-    for op, args, expected in [
-        (torch.ops.aten.sin.default, (x,), [None]),
-        (torch.ops.aten.sin_.default, (x,), [None, "in-place"]),
-        (torch.ops.aten.view.default, (x, [4, 1]), [None, "view"]),
-        (torch.ops.aten._unsafe_view.default, (x, [4, 1]), [None, "view"]),
-    ]:
-        asked.clear()
-        hook(dispatcher.sharding_propagator, dispatcher.unwrap_to_op_info(op, args, {}).schema)
-        assert asked == expected, op
+def test_a_warm_fallback_is_not_planned_again():
+    x = DTensor.from_local(torch.ones(4, 6), make_mesh(2), [Shard(0)])
+    for is_planned in (True, False):
+        assert ("propagate_op_sharding_non_cached" in calls_into_the_package(x.nonzero)) == is_planned
 
 
 @isolated(fake=2)

@@ -1,0 +1,22 @@
+"""The dispatcher's table of the functions that take over an op."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.distributed.tensor._api import DTensor
+
+from dtensor_fixes.patching.ops import resolve_ops
+
+
+def handler_entries(
+    handler: Callable[..., object], names: tuple[str, ...]
+) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
+    handlers = DTensor._op_dispatcher._custom_op_handlers
+    for op in resolve_ops(names):
+        # A handler from outside torch is the user's own repair.
+        if op not in handlers or getattr(handlers[op], "__module__", "").startswith("torch."):
+            yield handlers, op, handler
+
+
+def handler_tables() -> list[dict[Any, Any]]:
+    return [DTensor._op_dispatcher._custom_op_handlers]
