@@ -43,14 +43,22 @@ _meetings: "weakref.WeakKeyDictionary[Any, _Meetings]" = weakref.WeakKeyDictiona
 
 
 def meet_before_collective(
-    fix_id: str, what: str, specs: Sequence[DTensorSpec], way_out: str = "", every_time: bool = False
+    fix_id: str,
+    what: str,
+    specs: Sequence[DTensorSpec],
+    way_out: str = "",
+    every_time: bool = False,
+    depth: int | None = None,
 ) -> None:
-    """Returns once the ranks that share out `specs` have all come here, and raises if they do not."""
+    """Returns once the ranks that share out `specs` have all come here, and raises if they do not.
+
+    With `depth`, only so many of the innermost lines have to be the same.
+    """
     mesh = specs[0].mesh
     mesh_dims = tuple(dim for dim in range(mesh.ndim) if _is_shared_out(specs, dim) and mesh.size(dim) > 1)
     if not mesh_dims or mesh.get_coordinate() is None or not _collectives_will_run():
         return
-    meetings, stack = _meetings.setdefault(dist.group.WORLD, _Meetings()), tuple(_users_stack())
+    meetings, stack = _meetings.setdefault(dist.group.WORLD, _Meetings()), tuple(_users_stack())[:depth]
     occasion = what, mesh, mesh_dims, stack
     if (occasion in meetings.passed and not every_time) or dist.get_backend(mesh.get_group(mesh_dims[0])) == "fake":
         return
@@ -83,6 +91,7 @@ def _users_stack() -> Iterator[tuple[str, str, int]]:
     if torch._guards.TracingContext.try_get() is not None:
         for summary in reversed(torch._guards.TracingContext.extract_stack()):
             yield summary.filename, summary.name, summary.lineno
+        return  # Each rank decides for itself when to compile again, and may do so from any caller.
     for frame, line in traceback.walk_stack(sys._getframe()):
         module = frame.f_globals.get("__name__", "torch")  # the code that FX generates has no module
         if module == "multiprocessing.process":

@@ -180,7 +180,7 @@ def _with_actions(
         return sharding
     planned = local_schema(schema, sharding)
     planned = with_args(planned, planned.args_schema)  # It may be the schema that the plan is cached by.
-    planned.actions = actions
+    planned.actions, planned.is_refused_by_stock = actions, stepped_in is not None
     return dataclasses.replace(sharding, redistribute_schema=planned, needs_redistribute=True)
 
 
@@ -228,27 +228,26 @@ def edit_before_redistributing(op_info: OpInfo, suggested_input_schema: OpSchema
 
 
 def prepare(op_info: OpInfo, planned: OpSchema) -> OpSchema:
-    actions = planned.actions
-    for action in actions[Stage.PREPARE]:
+    op_info.cached_plan, op_info.given_args = planned, op_info.local_args
+    for action in op_info.cached_plan.actions[Stage.PREPARE]:
         planned = action(op_info, planned)
-    planned.actions, op_info.given_args = actions, op_info.local_args
     return planned
 
 
-def edit_after_redistributing(op_info: OpInfo, suggested_input_schema: OpSchema) -> None:
-    if hasattr(suggested_input_schema, "actions"):
-        act(op_info, suggested_input_schema, Stage.LAY_OUT, Stage.REMEMBER)
+def edit_after_redistributing(op_info: OpInfo) -> None:
+    if hasattr(op_info, "cached_plan"):
+        act(op_info, Stage.LAY_OUT, Stage.REMEMBER)
 
 
-def act(op_info: OpInfo, planned: OpSchema, *stages: Stage) -> None:
+def act(op_info: OpInfo, *stages: Stage) -> None:
     for stage in stages:
-        for action in planned.actions[stage]:
-            action(op_info, planned, op_info.given_args)
+        for action in op_info.cached_plan.actions[stage]:
+            action(op_info, op_info.cached_plan, op_info.given_args)
 
 
 # Run, as on stock, and write back
 
 
-def edit_after_running(op_info: OpInfo, output_sharding: OutputSharding) -> None:
-    if hasattr(op_info, "given_args"):
-        act(op_info, output_sharding.redistribute_schema, Stage.WRITE_BACK)
+def edit_after_running(op_info: OpInfo) -> None:
+    if hasattr(op_info, "cached_plan"):
+        act(op_info, Stage.WRITE_BACK)

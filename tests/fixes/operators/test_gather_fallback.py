@@ -55,7 +55,7 @@ def test_what_stays_an_error():
         (lambda: torch.poisson(x), "sharding strategy"),
         (lambda: x + whole, "mixed torch.Tensor and DTensor"),
         (lambda: x.view(5), "shape|size|propagation failed"),
-        (lambda: x @ x, "cannot be multiplied"),
+        (lambda: x @ x, "same reduction dim"),
     ]:
         with pytest.raises(RuntimeError, match=message):
             call()

@@ -69,11 +69,11 @@ def test_training_follows_an_assignment_in_the_forward_pass():
 
 @isolated(gloo=4)
 def test_an_assignment_that_changes_nothing_does_not_round_the_shards():
-    layer = Clamped(4, 8, bias=False)
-    layer.limit, before = 100, layer.weight.detach().clone()
-    under_fsdp_and_tp(layer, mp_policy=MixedPrecisionPolicy(torch.bfloat16))
-    layer(torch.randn(2, 4)).sum().backward()
-    assert torch.equal(layer.weight.full_tensor(), before)
+    for layer in (Clamped(4, 8, bias=False), Perturbed(4, 8, bias=False)):
+        layer.limit, before = 100, layer.weight.detach().clone()
+        under_fsdp_and_tp(layer, mp_policy=MixedPrecisionPolicy(torch.bfloat16))
+        layer(torch.randn(2, 4)).sum().backward()
+        assert torch.equal(layer.weight.full_tensor(), before)
 
 
 @isolated(gloo=3)

@@ -72,8 +72,8 @@ def test_copies_and_whole_tensors_stay_readable():
 
 @isolated(gloo=2)
 def test_a_write_through_an_earlier_local_tensor_is_noticed_when_the_view_is_gathered():
-    w, _ = laid_out(make_mesh(2), torch.randn(4, 3), Shard(0))
-    local, flat = w.to_local(), w[1:]
+    w, _ = laid_out(make_mesh(2), torch.randn(5, 3), Shard(0))
+    local, flat = w.to_local(), w.view(-1)
     local.mul_(2)
     with pytest.raises(RuntimeError, match=OUT_OF_DATE):
         flat.full_tensor()
@@ -210,6 +210,38 @@ def test_the_local_tensor_of_a_view_serves_as_a_plain_one():
     leaf = w.detach().requires_grad_()
     leaf[1:3].to_local()[0].sum().backward()
     assert_same(leaf.grad.sum(1), torch.tensor([0.0, 3, 0, 0]))
+
+
+@isolated(gloo=2)
+def test_what_leaves_the_elements_of_a_view_alone_is_not_held_against_it():
+    mesh = make_mesh(2)
+    w, whole = laid_out(mesh, torch.randn(4, 3), Shard(0))
+    w.grad = torch.ones_like(w)
+    row, corner, gradient = w[3], w[3, :2], w.grad[0]
+    if mesh.get_rank() == 0:
+        w.to_local()[0] = 0
+    assert_same(row, whole[3])
+    w.to_local()[:, 2:].zero_()
+    assert_same(corner, whole[3, :2])
+    torch.optim.AdamW([w], fused=True).step()
+    assert_same(gradient + torch.zeros_like(row), torch.ones(3))
+    assert OUT_OF_DATE in repr(row) and f"{gradient[0].to_local():.1f}" == "1.0"
+    with torch.no_grad():
+        w.grad.to_local().data = torch.zeros(2, 3)
+    assert_same(w.grad, torch.zeros(4, 3))
+
+
+@isolated(gloo=2)
+def test_gradients_and_parameters_that_were_cut_from_a_freed_tensor_do_not_keep_communicating():
+    mesh = make_mesh(2)
+    halves = [torch.nn.Parameter(laid_out(mesh, torch.randn(32, 512), Shard(0))[0]) for _ in range(2)]
+    gradient, _ = laid_out(mesh, torch.randn(64, 512), Shard(0))
+    torch.cat(halves).redistribute(placements=[Shard(0)]).backward(gradient)
+    parts = [torch.nn.Parameter(part) for part in laid_out(mesh, torch.randn(64, 512), Shard(0))[0].chunk(2)]
+    with torch.no_grad():
+        parts[0].mul_(2)
+        for tensor in (*parts, halves[0].grad):
+            assert with_collectives(tensor.mul_, 2)[1] == {}
 
 
 class ElementsTouched(TorchDispatchMode):

@@ -14,9 +14,13 @@ from torch.distributed.tensor._api import DTensor
 
 # By the id of the sharded and of the unsharded parameter. A weak reference to those would make swap_tensors refuse.
 _fsdp_params: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+# Under mixed precision, what a shard was before the first assignment since it was last gathered.
+_precise_shards: "weakref.WeakKeyDictionary[Any, torch.Tensor]" = weakref.WeakKeyDictionary()
 
 
 def index_parameters(fsdp_param: Any) -> None:
+    if _precise_shards:
+        _precise_shards.pop(fsdp_param, None)
     for parameter in _parameters_of(fsdp_param):
         if _fsdp_params.get(id(parameter)) is not fsdp_param:  # each all-gather comes here, and setting is slower
             _fsdp_params[id(parameter)] = fsdp_param
@@ -60,12 +64,20 @@ def assign_to_unsharded(fsdp_param: Any, new: DTensor) -> None:
         buffer = torch.empty_like(buffer)
         local = buffer.as_strided(old.shape, old.stride()).copy_(new._local_tensor)
         fsdp_param.all_gather_outputs, parameter._local_tensor = [buffer], local
-        # Under mixed precision the shard is more precise, so the elements that have not changed are left alone.
-        before, after = (_own_chunk(fsdp_param, tensor).to(shard.device) for tensor in (old, local))
         if shard.numel():
-            shard.copy_(torch.where(after == before, shard, after.to(shard.dtype)))
+            _update_shard(fsdp_param, shard, _own_chunk(fsdp_param, local).to(shard.device))
     # The wrapper may have been given a placeholder's shape.
     torch.Tensor.data.__set__(parameter, DTensor(local, parameter._spec, requires_grad=False))
+
+
+def _update_shard(fsdp_param: Any, shard: torch.Tensor, values: torch.Tensor) -> None:
+    """An element that is left as it was gathered, or is put back to that, keeps the digits that the gather dropped."""
+    if values.dtype != shard.dtype:
+        if fsdp_param not in _precise_shards:
+            _precise_shards[fsdp_param] = shard.clone()
+        precise = _precise_shards[fsdp_param]
+        values = torch.where(values == precise.to(values.dtype), precise, values.to(shard.dtype))
+    shard.copy_(values)
 
 
 def _own_chunk(fsdp_param: Any, unsharded: torch.Tensor) -> torch.Tensor:

@@ -13,11 +13,12 @@ from typing import Any
 
 import torch
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor.placement_types import Partial
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from dtensor_fixes.fixes.views.gathered_view_writes.gathered_copy import Footprint, GatheredCopy, footprint_in_base
 from dtensor_fixes.fixes.views.gathered_view_writes.memory import storage_id_of, storage_of, tracer_of
-from dtensor_fixes.fixes.views.gathered_view_writes.regions import Intervals, Region
+from dtensor_fixes.fixes.views.gathered_view_writes.regions import Intervals, Region, region_of_range
 from dtensor_fixes.fixes.views.gathered_view_writes.stale import make_stale
 from dtensor_fixes.fixes.views.gathered_view_writes.write_back import (
     can_tell_what_was_written,
@@ -28,6 +29,8 @@ from dtensor_fixes.fixes.views.gathered_view_writes.write_back import (
 )
 from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.meeting import meet_before_collective
+from dtensor_fixes.sharding.plans import contiguous_spec, replicated
+from dtensor_fixes.sharding.writes import into_placements
 
 _TO_WRITE_ALONE = "To write to the view alone, clone() it first."
 
@@ -36,6 +39,7 @@ _TO_WRITE_ALONE = "To write to the view alone, clone() it first."
 class LiveView:
     local: "weakref.ref[torch.Tensor]"
     record: GatheredCopy
+    index: "ViewsOfBase"
     footprint: Footprint | None = None  # worked out at the first write, which most views never see
 
 
@@ -69,7 +73,7 @@ class ViewsOfBase:
             choices = [intervals.near(spans.get(axis)) for axis, intervals in index.items()]
             for cell in min(choices, key=lambda cells: sum(map(len, cells))):
                 near.extend(cell)
-        return [view for view in near if view.footprint.overlaps(written)]
+        return [view for view in near if not view.record.is_over() and view.footprint.overlaps(written)]
 
     def _index(self, view: LiveView) -> None:
         if (local := view.local()) is not None:
@@ -107,6 +111,7 @@ class GatheredCopies:
         copy: torch.Tensor,
         base_spec: DTensorSpec,
         spec: DTensorSpec,
+        is_refused_by_stock: bool,
     ) -> None:
         storage, tracer = storage_of(copy), tracer_of(copy)
         if storage._cdata == storage_id_of(base) or (tracer is None and storage.device.type == "meta"):
@@ -114,7 +119,7 @@ class GatheredCopies:
         record = GatheredCopy(view_op, base, base_spec, copy, spec, self.by_storage.get(storage_id_of(base)))
         views = self.by_base.setdefault(_root_of(record), ViewsOfBase())
         views.copies += 1
-        record.writes_seen = views.writes
+        record.writes_seen, record.is_refused_by_stock = views.writes, is_refused_by_stock
         self.by_storage[storage._cdata] = record
         # Usually it goes with its last view. But the op may fail before there is one.
         self._finalizers[record] = weakref.finalize(tracer or storage, self._forget_copy, record)
@@ -123,13 +128,15 @@ class GatheredCopies:
         """To be told of every local tensor that may be a new view of a copy."""
         record, key = self.by_storage.get(storage_id_of(local)), id(local)
         if record is not None and key not in self._views:
-            view = self._views[key] = LiveView(weakref.ref(local, lambda _: self._forget_view(key)), record)
-            record.views += 1
-            self.by_base[_root_of(record)].add(view)
+            index = self.by_base[_root_of(record)]
+            view = self._views[key] = LiveView(weakref.ref(local, lambda _: self._forget_view(key)), record, index)
+            record.views[key] = None
+            index.add(view)
 
     def check_is_current(self, local: torch.Tensor) -> None:
+        """The version does not say which elements have changed, so a view that works on stock is left alone."""
         record = self.by_storage.get(storage_id_of(local))
-        if record is not None and record.has_unseen_change():
+        if record is not None and record.is_refused_by_stock and record.has_unseen_change():
             raise RuntimeError(_stale_message(record))
 
     def follow_writes(self, written: Sequence[torch.Tensor]) -> None:
@@ -137,7 +144,9 @@ class GatheredCopies:
         ids = set(map(id, written))
         for local in written:
             storage = storage_id_of(local)
-            if (record := self.by_storage.get(storage)) is not None:
+            if (record := self.by_storage.get(storage)) is not None and record.is_over():
+                self._forget_copy(record)
+            elif record is not None:
                 self._follow_write_to_copy(local, record, ids)
             elif (views := self.by_base.get(storage)) is not None:
                 views.writes += 1
@@ -148,25 +157,52 @@ class GatheredCopies:
 
     def follow_local_write(self, local: torch.Tensor, whole_view: torch.Tensor) -> None:
         """`local` is a part of the local tensor `whole_view`. Each rank may write to another part, or to none."""
-        record = self.by_storage.get(storage_id_of(local))
-        if record is None or needs_no_collective(record.chain):
+        storage = storage_id_of(local)
+        if (record := self.by_storage.get(storage)) is None:
+            if (views := self.by_base.get(storage)) is not None:
+                self._follow_write_to_shard(local, views)
+            return
+        if needs_no_collective(record.chain) or record.is_over():
             self.follow_writes([local])
             return
+        if not record.chain[-1].has_base():
+            return  # A rank that still has it waits in vain below, and starts no collective.
         what = f"a write to the local tensor of a view from {record.view_op}"
         meet_before_collective("gathered-view-writes", what, [record.spec], _TO_WRITE_ALONE, every_time=True)
         self.follow_writes([whole_view])
+
+    def detach_from_freed_base(self, local: torch.Tensor) -> None:
+        """For a parameter. It is written to for as long as the job runs, so it pays to ask the other ranks once."""
+        record = self.by_storage.get(storage_id_of(local))
+        if record is None or not record.is_eager or needs_no_collective(record.chain) or record.is_known_to_have_base:
+            return
+        mesh = record.spec.mesh
+        terms = contiguous_spec(mesh, [Partial()] * mesh.ndim, [1], torch.float32)
+        has_base = local.new_full([1], record.chain[-1].has_base(), dtype=torch.float32)
+        record.is_known_to_have_base = bool(into_placements(has_base, terms, replicated(terms)).item())
+        if not record.is_known_to_have_base:
+            self._forget_copy(record)
 
     def note_unseen_write(self, local: torch.Tensor) -> None:
         """For a write that is still to come."""
         record = self.by_storage.get(storage_id_of(local))
         if record is None:
             self.follow_writes([local])
-        elif record.has_base():
+        elif record.has_base() and not record.is_over():
             raise RuntimeError(
                 "gathered-view-writes: a write from compiled code cannot reach the base of this view. "
                 f"{record.view_op} had to redistribute the base from {record.base_spec.placements}. Pass the base in "
                 "and take the view inside, or clone it."
             )
+
+    def _follow_write_to_shard(self, local: torch.Tensor, views: ViewsOfBase) -> None:
+        """Unlike the view of a DTensor, a part of a local tensor need not span the sharded dimensions."""
+        views.writes += 1
+        written = footprint_in_base(local)
+        for view in views.overlapping(written):
+            own = {dim: region_of_range(indices) for dim, indices in view.record.chain[-1].own_indices(local).items()}
+            if view.footprint is not None and view.footprint.overlaps(written._replace(sharded=own)):
+                self._leave_behind(view)
 
     def _follow_write_to_copy(self, local: torch.Tensor, record: GatheredCopy, written_ids: set[int]) -> None:
         views = self.by_base[_root_of(record)]
@@ -184,7 +220,11 @@ class GatheredCopies:
         _refuse_overlapping_writes(others, written_ids)
         if record.is_eager and not needs_no_collective(record.chain):
             meet_before_collective(
-                "gathered-view-writes", f"a write to a view from {record.view_op}", [record.spec], _TO_WRITE_ALONE
+                "gathered-view-writes",
+                f"a write to a view from {record.view_op}",
+                [record.spec],
+                _TO_WRITE_ALONE,
+                depth=1,
             )
         changed = write_back(record, local, has_missed_writes)
         views.writes += 1
@@ -206,9 +246,9 @@ class GatheredCopies:
 
     def _forget_view(self, key: int) -> None:
         view = self._views.pop(key, None)
-        if view is not None and view.record in self._finalizers:
-            self.by_base[_root_of(view.record)].remove(view)
-            view.record.views -= 1
+        if view is not None:
+            view.index.remove(view)
+            del view.record.views[key]
             if not view.record.views:
                 self._forget_copy(view.record)
 
@@ -216,6 +256,8 @@ class GatheredCopies:
         if (finalizer := self._finalizers.pop(record, None)) is None:
             return
         finalizer.detach()
+        for key in list(record.views):
+            self._forget_view(key)
         del self.by_storage[record.storage.cdata]
         views = self.by_base[_root_of(record)]
         views.copies -= 1

@@ -21,7 +21,13 @@ from dtensor_fixes.fixes.views.gathered_view_writes.memory import (
     version_of,
     weak_handle,
 )
-from dtensor_fixes.fixes.views.gathered_view_writes.regions import Region, box_around, region_of_range, regions_overlap
+from dtensor_fixes.fixes.views.gathered_view_writes.regions import (
+    Region,
+    box_around,
+    box_of,
+    region_of_range,
+    regions_overlap,
+)
 from dtensor_fixes.geometry import Run, shard_runs
 from dtensor_fixes.sharding.strided_layout import MeshCut, cuts_at, mesh_cuts
 
@@ -78,7 +84,9 @@ class GatheredCopy:
         self._kept = base_storage if parent else None  # a copy in the middle of a chain has no other owner
         self._base_tensor, self._base_version = weakref.ref(base), version_of(base)
         self._base_flags = base.dtype, base.is_conj(), base.is_neg()
-        self.views = 0
+        self._backward_step = _backward_step()
+        self.is_refused_by_stock = self.is_known_to_have_base = False
+        self.views: dict[int, None] = {}  # the ids of their local tensors
         self.writes_seen = 0
 
     @property
@@ -87,6 +95,24 @@ class GatheredCopy:
 
     def has_base(self) -> bool:
         return self._base_size is None or is_allocated(self.base_storage, self._base_size)
+
+    def is_over(self) -> bool:
+        """A view that a backward formula took, as that of `cat` does, is a gradient like any other afterwards."""
+        return self._backward_step not in (None, _backward_step())
+
+    def own_indices(self, local: torch.Tensor) -> dict[Hashable, range]:
+        """The global indices that a part of the base's local tensor spans, where that is less than the whole shard."""
+        region, base = region_of(local), self.base_region
+        if not self.is_located() or region is None or base is None or local.element_size() != self.itemsize:
+            return {}
+        box = box_of(region, base) if base.offset <= region.offset and region.last <= base.last else None
+        mesh, indices = self.spec.mesh, {}
+        for dim, (cuts, _) in self.cuts.items() if box is not None else ():
+            runs = shard_runs(self.shape[dim], cuts_at(cuts, mesh.shape, mesh.get_coordinate()))
+            if cuts and len(runs) == 1 and len(own := box[dim]) < base.sizes[dim]:  # type: ignore[index]
+                first = runs[0].start
+                indices[_name_of_dim(cuts, self.shape[dim])] = range(first + own.start, first + own.stop, own.step)
+        return indices
 
     def has_unseen_change(self) -> bool:
         """Whether the base's local tensor has been written to directly. DTensor's ops leave its version alone."""
@@ -157,6 +183,11 @@ class GatheredCopy:
                 length, cuts = self.shape[dim], before
             runs[dim] = shard_runs(length, cuts_at(cuts, mesh.shape, mesh.get_coordinate()))
         return runs
+
+
+def _backward_step() -> tuple[int, int] | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else (torch._C._current_graph_task_id(), node._sequence_nr())
 
 
 def _name_of_dim(cuts: list[MeshCut], length: int) -> Hashable:

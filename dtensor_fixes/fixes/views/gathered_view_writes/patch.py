@@ -14,7 +14,7 @@ from dtensor_fixes.fixes.views.gathered_view_writes.memory import is_plain_tenso
 from dtensor_fixes.fixes.views.gathered_view_writes.watched import watched
 from dtensor_fixes.sharding.plans import is_view
 from dtensor_fixes.sharding.strides import laid_out_as_reported, laying_out
-from dtensor_fixes.sharding.writes import into_placements, writes_only_first_argument, written_tensors
+from dtensor_fixes.sharding.writes import arguments_at, into_placements, writes_only_first_argument, written_parameters
 
 _STRICT_VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 
@@ -56,7 +56,7 @@ def _is_true_view(schema: OpSchema) -> bool:
 
 def _remember_copy(op_info: OpInfo, planned: OpSchema, given_args: Sequence[Any]) -> None:
     specs = op_info.flat_args_schema[0], planned.args_schema[0]
-    GATHERED_COPIES.add(planned.op, given_args[0], op_info.local_args[0], *specs)
+    GATHERED_COPIES.add(planned.op, given_args[0], op_info.local_args[0], *specs, planned.is_refused_by_stock)
 
 
 def track_view(res: object) -> None:
@@ -64,16 +64,20 @@ def track_view(res: object) -> None:
         GATHERED_COPIES.track(res)
 
 
-def follow_in_place_write(op_call: torch._ops.OpOverload, args: Any) -> None:
+def follow_in_place_write(op_call: torch._ops.OpOverload, args: Any, kwargs: Any) -> None:
     if GATHERED_COPIES.by_storage:
-        _follow_writes_to_arguments(op_call, args)
+        _follow_writes_to_arguments(op_call, args, kwargs)
 
 
-def _follow_writes_to_arguments(op: torch._ops.OpOverload, args: Any) -> None:
+def _follow_writes_to_arguments(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> None:
     # The quick answer for an op such as add_, which should not slow down while a view is alive.
     is_simple = args and type(args[0]) is DTensor and writes_only_first_argument(op._name)
-    if not is_simple or GATHERED_COPIES.concern(args[0]._local_tensor):
-        _follow_writes(written_tensors(op, args, {}))
+    if is_simple and not GATHERED_COPIES.concern(args[0]._local_tensor):
+        return
+    written = written_parameters(op, args)
+    if op._opname.startswith("_fused_") and kwargs.get("grad_scale") is None:
+        written = [(position, name) for position, name in written if name != "grads"]  # only unscaling changes them
+    _follow_writes(arguments_at(written, args, {}))
 
 
 def follow_write_to_out(original: Callable[[], None], op_call: torch._ops.OpOverload, out_dt: DTensor) -> None:
@@ -89,6 +93,9 @@ def _follow_writes(tensors: list[Any]) -> None:
     concerned = [
         tensor for tensor in tensors if isinstance(tensor, DTensor) and GATHERED_COPIES.concern(tensor._local_tensor)
     ]
+    for tensor in concerned:
+        if isinstance(tensor, torch.nn.Parameter):
+            GATHERED_COPIES.detach_from_freed_base(tensor._local_tensor)
     GATHERED_COPIES.follow_writes([tensor._local_tensor for tensor in concerned if _has_elements(tensor)])
 
 
