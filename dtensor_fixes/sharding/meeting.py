@@ -22,7 +22,9 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.utils._python_dispatch import _disable_current_modes
 
-_ALL_CAME, _GAVE_UP, _ELSEWHERE = b"all came", b"gave up", b"elsewhere"
+_ALL_CAME = b"all came"
+_GAVE_UP = b"gave up"
+_ELSEWHERE = b"elsewhere"
 _SECONDS_BEFORE_WARNING = 20
 _LIBRARIES = frozenset({"torch", __name__.partition(".")[0], *sys.stdlib_module_names})
 
