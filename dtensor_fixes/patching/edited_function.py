@@ -115,8 +115,9 @@ def _code_like(stock: CodeType, tree: ast.FunctionDef, class_name: str) -> CodeT
     module = ast.parse(scopes)
     innermost: Any = module.body[0].body[0] if class_name else module.body[0]  # type: ignore[attr-defined]
     innermost.body = [tree]
-    if not class_name:  # A function that calls itself must go on finding itself among the globals.
-        innermost.body.insert(0, ast.copy_location(ast.Global([tree.name]), tree))
+    # A function that names itself, or a method that names its class, must go on finding that among the globals.
+    scope_body = module.body[0].body  # type: ignore[attr-defined]
+    scope_body.insert(0, ast.copy_location(ast.Global([class_name or tree.name]), tree))
     if cells:  # An edit may have taken away the last use of one.
         tree.body += ast.increment_lineno(ast.parse(f"if False: {cells}"), tree.lineno - 1).body
     flags = stock.co_flags & __future__.annotations.compiler_flag

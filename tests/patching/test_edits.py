@@ -34,7 +34,7 @@ SHAPES = '''
         @functools.cache
         def name(self):
             label = super().name()
-            return f"{label} of {self.__side}"
+            return f"{label} of {Square.__side}"
 
     def factorial(n):
         return n * factorial(n - 1) if n else 0
