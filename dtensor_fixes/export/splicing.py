@@ -16,7 +16,16 @@ from dtensor_fixes.patching.places import code_of, find_place, statements_in
 from dtensor_fixes.patching.record import Edit
 from dtensor_fixes.patching.splice import ORIGINAL
 
-_NEED_NO_PARENTHESES = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant, ast.List, ast.ListComp)
+_NEED_NO_PARENTHESES = (
+    ast.Name,
+    ast.Attribute,
+    ast.Subscript,
+    ast.Call,
+    ast.Constant,
+    ast.JoinedStr,
+    ast.List,
+    ast.ListComp,
+)
 
 
 def spliced(edit: Edit, code: Definition | None) -> Iterator[Hunk]:
