@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import difflib
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dtensor_fixes.export.diff import Editor, diff_between
 from dtensor_fixes.export.edits import Hunk
-from dtensor_fixes.export.regression_test import make_test
+from dtensor_fixes.export.regression_test import RegressionTest, make_test
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.recognition import installed_version
 from dtensor_fixes.patching.record import Fix
@@ -29,52 +30,85 @@ class Kit(NamedTuple):
     fix: Fix
     # Those of the fix, and of the fixes that it requires.
     edits: Mapping[Fix, list[Hunk]]
+    # To the library's source and, for torch, to its tests.
     diff: str
     removed: list[str]
     test: str
+    # Where the diff puts the test, if it does.
+    test_path: str | None
     # How the test was seen to fail without the diff, once it has also been seen to pass with it.
     proven_failure: str | None = None
 
     def files(self) -> dict[str, str]:
         """The text of each file, by name."""
         files = {DIFF_FILE: self.diff, name_of_test_file(self.fix): self.test, "PR.md": _description(self)}
-        return {**files, "ISSUE.md": _bug_report(self)} if installed_workaround(self.fix) else files
+        if installed_workaround(self.fix):
+            files["ISSUE.md"] = _bug_report(self)
+        return files
 
 
 def make_kit(catalog: Catalog, fix: Fix, edits: Mapping[Fix, list[Hunk]]) -> Kit:
-    """A fix may require one in another library. No library then takes a helper from the other."""
-    by_library: dict[str, list[Hunk]] = {}
-    for edit in (edit for own in edits.values() for edit in own):
-        by_library.setdefault(edit.module.package, []).append(edit)
-    files = {module: file for each in by_library.values() for module, file in Editor(each).files_with(each).items()}
-    removed = [name for file in files.values() for name in file.removed]
-    return Kit(fix, edits, diff_between({}, files), removed, make_test(fix, catalog.reproducer_module(fix)))
+    # A fix may require one in another library. No library then takes a helper from the other.
+    hunks_by_library: dict[str, list[Hunk]] = {}
+    for hunks in edits.values():
+        for hunk in hunks:
+            hunks_by_library.setdefault(hunk.module.package, []).append(hunk)
+    diff, removed = "", []
+    for hunks in hunks_by_library.values():
+        files = Editor(hunks).files_with(hunks)
+        diff += diff_between({}, files)
+        for file in files.values():
+            removed += file.removed
+
+    test = make_test(fix, catalog.reproducer_module(fix))
+    if test.path is not None:
+        diff += _diff_adding(test)
+    return Kit(fix, edits, diff, removed, test.text, test.path)
+
+
+def _diff_adding(test: RegressionTest) -> str:
+    """A new file needs no context, which is not to be had: wheels ship no tests."""
+    header = f"diff --git a/{test.path} b/{test.path}\nnew file mode 100644\n"
+    lines = test.text.splitlines(keepends=True)
+    return header + "".join(difflib.unified_diff([], lines, "/dev/null", f"b/{test.path}"))
 
 
 def _description(kit: Kit) -> str:
     fix, workaround = kit.fix, installed_workaround(kit.fix)
-    summaries = [edit.summary for edit in kit.edits[fix]]
+    summaries = [hunk.summary for hunk in kit.edits[fix]]
     summaries += [f"Removes `{name}`, which has no caller left" for name in kit.removed]
-    included = [f"- {each.symptom.rstrip('.')}. {each.change}" for each in kit.edits if each != fix]
-    commands = f"    patch -p1 < {DIFF_FILE}\n    pytest {name_of_test_file(fix)}"
-    test_plan = f"The test runs on a CPU and needs no launcher:\n\n{commands}\n\n"
-    if kit.proven_failure is None:
-        test_plan += "It has not been run against this diff."
-    else:
-        test_plan += (
-            f"With {_version(fix)} on a CPU, it fails before the diff and passes after it. No other test was run."
-        )
+    required = [f"{other.symptom.rstrip('.')}. {other.change}" for other in kit.edits if other != fix]
     sections = {
         "Symptom": _symptom(fix),
         "Root cause": fix.cause,
-        "The change": f"{fix.change}\n\n" + "\n".join(f"- {each}" for each in dict.fromkeys(summaries)),
+        "The change": f"{fix.change}\n\n{_bullets(summaries)}",
         "This is a workaround": workaround and f"{workaround} `ISSUE.md` reports the fault itself.",
-        "Changes that it needs, directly or through one another, included in the diff": "\n".join(included),
-        "Test plan": test_plan,
+        "Changes that it needs, directly or through one another, included in the diff": _bullets(required),
+        "Tests that expect the old behaviour": _pinning_tests(kit),
+        "Test plan": _test_plan(kit),
         "Affected releases": f"{fix.library} {fix.affected}. The diff is against {_version(fix)}.",
-        "Related reports": "\n".join(f"- {report}" for report in fix.reports) or "None known.",
+        "Related reports": _bullets(fix.reports) or "None known.",
     }
     return _page(f"Fix: {fix.symptom.rstrip('.')}", sections)
+
+
+def _pinning_tests(kit: Kit) -> str:
+    tests = []
+    for fix in kit.edits:
+        tests += [f"`{test}`" for test in fix.pinned_by]
+    if not tests:
+        return ""
+    return f"These have to change along with this diff, which does not touch them:\n\n{_bullets(tests)}"
+
+
+def _test_plan(kit: Kit) -> str:
+    commands = f"    patch -p1 < {DIFF_FILE}\n    pytest {kit.test_path or name_of_test_file(kit.fix)}"
+    result = "It has not been run against this diff."
+    if kit.proven_failure is not None:
+        result = (
+            f"With {_version(kit.fix)} on a CPU, it fails before the diff and passes after it. No other test was run."
+        )
+    return f"The test runs on a CPU and needs no launcher:\n\n{commands}\n\n{result}"
 
 
 def _bug_report(kit: Kit) -> str:
@@ -93,8 +127,15 @@ def _bug_report(kit: Kit) -> str:
 
 
 def _symptom(fix: Fix) -> str:
-    errors = " or ".join(f"`{error}`" for error in fix.errors)
-    return f"{fix.symptom.rstrip('.')}." + (f" Where it raises, the error has {errors}." if errors else "")
+    text = f"{fix.symptom.rstrip('.')}."
+    if fix.errors:
+        errors = " or ".join(f"`{error}`" for error in fix.errors)
+        text += f" Where it raises, the error has {errors}."
+    return text
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in dict.fromkeys(items))
 
 
 def _version(fix: Fix) -> str:

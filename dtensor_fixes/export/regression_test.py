@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import textwrap
-from typing import Any
+from typing import Any, NamedTuple
 
 from dtensor_fixes.export.definitions import Definition, ExportError, Import, definition_of
 from dtensor_fixes.export.formatting import formatted
@@ -60,41 +60,73 @@ def fake_process_group() -> {Iterator}[None]:
 """
 
 
-def make_test(fix: Fix, reproducer_module: str) -> str:
+class RegressionTest(NamedTuple):
+    text: str
+    # Where it goes in a checkout of torch. Other libraries get no such path.
+    path: str | None
+
+
+def make_test(fix: Fix, reproducer_module: str) -> RegressionTest:
     reproducer = definition_of(reproducer_module, "reproduce")
     group, torch = _group_of(reproducer), mark(Import("torch"))
-    body, decorator = f"{torch}.manual_seed(0)\n{_body_of(reproducer)}", ""
-    if any(each.binds == "compiled" for each in definitions_behind([body])):
+    body = f"{torch}.manual_seed(0)\n{_body_of(reproducer)}"
+    decorator = ""
+    if any(helper.binds == "compiled" for helper in definitions_behind([body])):
         decorator = f"@{torch}._dynamo.config.patch({mark(definition_of(_HARNESS, 'DYNAMO_CONFIG'))})\n"
 
     if fix.library == "torch":
-        text = _opening_of_class(f"Test{fix.name.title().replace('_', '')}", group)
-        text += textwrap.indent(decorator + _function(f"test_{fix.name}", "self", body), "    ")
-        text += f'\n\nif __name__ == "__main__":\n    {mark(Import(_COMMON_UTILS, "run_tests"))}()\n'
-        owner = "oncall: distributed" if fix.targets[0].startswith("torch.distributed") else "oncall: pt2"
-        header = f'# Owner(s): ["{owner}"]\n\n'
-    elif "gloo" in group:
-        raise ExportError(f"{reproducer_module} asks for real ranks, which only a test for torch can have")
-    else:
-        fixture = _filled(_FIXTURE_OF_A_FAKE_GROUP, group) if "fake" in group else ""
-        text, header = fixture + decorator + _function(f"test_{fix.name}", "", body), ""
+        folder, owner = _folder_and_owner(fix, has_ranks="gloo" in group or "fake" in group)
+        code = _opening_of_class(f"Test{fix.name.title().replace('_', '')}", group)
+        code += textwrap.indent(decorator + _function(f"test_{fix.name}", "self", body), "    ")
+        code += f'\n\nif __name__ == "__main__":\n    {mark(Import(_COMMON_UTILS, "run_tests"))}()\n'
+        text = _as_module(f'# Owner(s): ["{owner}"]\n\n', code, "torch")
+        return RegressionTest(text, f"{folder}/test_{fix.name}.py")
 
-    code = "\n\n".join([*map(marked, definitions_behind([text])), text])
-    imports = sorted(
-        {each.statement for each in symbols_in(code) if isinstance(each, Import) and each.module != "builtins"}
-    )
-    module = f"{header}{''.join(imports)}\n\n{unmarked(code, lambda symbol: symbol.binds)}"
-    return formatted("", module, fix.targets[0].partition(".")[0])
+    if "gloo" in group:
+        raise ExportError(f"{reproducer_module} asks for real ranks, which only a test for torch can have")
+    code = decorator + _function(f"test_{fix.name}", "", body)
+    if "fake" in group:
+        code = _filled(_FIXTURE_OF_A_FAKE_GROUP, group) + code
+    return RegressionTest(_as_module("", code, fix.targets[0].partition(".")[0]), path=None)
+
+
+def _folder_and_owner(fix: Fix, has_ranks: bool) -> tuple[str, str]:
+    """Only folders in which torch's test runner finds a new file by itself, which it does not in `test/fx`."""
+    target = fix.targets[0]
+    if target.startswith(("torch.distributed.checkpoint", "torch.distributed._state_dict_utils")):
+        return "test/distributed/checkpoint", "oncall: distributed"
+    if target.startswith("torch.distributed.fsdp"):
+        return "test/distributed/_composable/fsdp", "oncall: distributed"
+    if target.startswith("torch.distributed") or has_ranks:
+        return "test/distributed/tensor", "oncall: distributed"
+    if target.startswith("torch._inductor"):
+        return "test/inductor", "module: inductor"
+    return "test/dynamo", "module: dynamo"
+
+
+def _as_module(header: str, code: str, package: str) -> str:
+    """`code` below the imports and the helpers that it uses."""
+    code = "\n\n".join([*map(marked, definitions_behind([code])), code])
+    imports = set()
+    for symbol in symbols_in(code):
+        if isinstance(symbol, Import) and symbol.module != "builtins":
+            imports.add(symbol.statement)
+    module = f"{header}{''.join(sorted(imports))}\n\n{unmarked(code, lambda symbol: symbol.binds)}"
+    return formatted("", module, package)
 
 
 def _opening_of_class(class_name: str, group: dict[str, Any]) -> str:
     """The lines above the test method."""
-    template = _ON_REAL_RANKS if "gloo" in group else _ON_A_FAKE_GROUP if "fake" in group else _WITHOUT_A_GROUP
-    return _filled(template, {"class_name": class_name, **group})
+    values = {"class_name": class_name, **group}
+    if "gloo" in group:
+        return _filled(_ON_REAL_RANKS, values)
+    if "fake" in group:
+        return _filled(_ON_A_FAKE_GROUP, values)
+    return _filled(_WITHOUT_A_GROUP, values)
 
 
 def _filled(template: str, values: dict[str, Any]) -> str:
-    marks = {each.binds: mark(each) for each in _USED_IN_TEMPLATES}
+    marks = {symbol.binds: mark(symbol) for symbol in _USED_IN_TEMPLATES}
     return template.format_map({"rank": 0, **marks, **values})
 
 

@@ -1,12 +1,17 @@
-"""Fixes as one series of patches, each of which applies on top of those before it."""
+"""Fixes as one series of patches, each of which applies on top of those before it.
+
+It is for building or patching torch, so it has no tests, which would land beside torch in site-packages.
+"""
 
 from __future__ import annotations
 
 import collections
+import itertools
 import textwrap
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from dtensor_fixes.export.definitions import Definition
 from dtensor_fixes.export.diff import Editor, Files, diff_between
 from dtensor_fixes.export.edits import Hunk
 from dtensor_fixes.export.kit import installed_workaround
@@ -26,13 +31,14 @@ class _Step(NamedTuple):
 
 def make_series(edits: Mapping[Fix, list[Hunk]]) -> dict[str, str]:
     """The text of each patch, by file name. `edits` has each fix after those that it requires."""
-    editor = Editor(edit for own in edits.values() for edit in own)
-    edit_users = collections.Counter(edit for own in edits.values() for edit in own)
-    shared_edits = [edit for edit, count in edit_users.items() if count > 1]
-    helper_users = collections.Counter(
-        helper for own in edits.values() for helper in {each for edit in own for each in edit.definitions}
-    )
-    shared_helpers = [helper for helper, count in helper_users.items() if count > 1]
+    editor = Editor(itertools.chain.from_iterable(edits.values()))
+    fixes_per_edit: collections.Counter[Hunk] = collections.Counter()
+    fixes_per_helper: collections.Counter[Definition] = collections.Counter()
+    for hunks in edits.values():
+        fixes_per_edit.update(hunks)
+        fixes_per_helper.update({helper for hunk in hunks for helper in hunk.definitions})
+    shared_edits = [edit for edit, count in fixes_per_edit.items() if count > 1]
+    shared_helpers = [helper for helper, count in fixes_per_helper.items() if count > 1]
 
     steps = [_Step(fix.id, f"Fix: {fix.symptom.rstrip('.')}", _paragraphs(fix), own) for fix, own in edits.items()]
     if shared_edits or shared_helpers:
@@ -49,14 +55,16 @@ def make_series(edits: Mapping[Fix, list[Hunk]]) -> dict[str, str]:
 
 
 def _paragraphs(fix: Fix) -> list[str]:
-    workaround = installed_workaround(fix)
-    return [fix.cause, fix.change, *([f"This is a workaround. {workaround}"] if workaround else [])]
+    paragraphs = [fix.cause, fix.change]
+    if workaround := installed_workaround(fix):
+        paragraphs.append(f"This is a workaround. {workaround}")
+    return paragraphs
 
 
 def _mail(step: _Step, position: str, diff: str) -> str:
     """In the format that `git format-patch` writes, whose first line is always this one."""
     body = "\n\n".join(
-        textwrap.fill(each, 72, break_long_words=False, break_on_hyphens=False) for each in step.paragraphs
+        textwrap.fill(paragraph, 72, break_long_words=False, break_on_hyphens=False) for paragraph in step.paragraphs
     )
     return (
         f"From {'0' * 40} Mon Sep 17 00:00:00 2001\n"

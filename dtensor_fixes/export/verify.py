@@ -17,6 +17,9 @@ from xml.etree import ElementTree
 from dtensor_fixes.patching.own_code import PACKAGES
 from dtensor_fixes.patching.source import install_root, module_file
 
+# A line such as "E   RuntimeError: ...", and up to six more that name no file.
+_ERROR = re.compile(r"^(?:E +)?((?:[\w.]*(?:Error|Exception)|Failed)\b.*(?:\n(?!.*\.py\b).*){0,6})", re.M)
+
 
 class Outcome(NamedTuple):
     # What the test did: "passed", "failed", "was skipped" or "did not run".
@@ -26,19 +29,19 @@ class Outcome(NamedTuple):
     @property
     def message(self) -> str:
         """The last error in `detail`, without the traceback, whose paths are those of this machine."""
-        errors = re.findall(
-            r"^(?:E +)?((?:[\w.]*(?:Error|Exception)|Failed)\b.*(?:\n(?!.*\.py\b).*){0,6})", self.detail, re.M
-        )
-        return (
-            re.sub(r"^E +|^E$", "", errors[-1], flags=re.M).partition("To execute this test")[0].strip()
-            if errors
-            else ""
-        )
+        errors = _ERROR.findall(self.detail)
+        if not errors:
+            return ""
+        without_margin = re.sub(r"^E +|^E$", "", errors[-1], flags=re.M)
+        return without_margin.partition("To execute this test")[0].strip()
 
 
 def patch_command() -> list[str] | None:
     """The program that a maintainer would apply the diff with."""
-    return next((command for command in (["patch", "-p1"], ["git", "apply"]) if shutil.which(command[0])), None)
+    for command in (["patch", "-p1"], ["git", "apply"]):
+        if shutil.which(command[0]):
+            return command
+    return None
 
 
 def problem_with(before: Outcome, after: Outcome) -> str | None:
@@ -49,11 +52,10 @@ def problem_with(before: Outcome, after: Outcome) -> str | None:
 
 def run_tests(tests: Mapping[str, str], diffs: Sequence[str] = ()) -> dict[str, Outcome]:
     """The outcome of each test, given as file name and text, once `diffs` have been applied one after another."""
-    changed = [Path(path) for diff in diffs for path in re.findall(r"^\+\+\+ b/(.+)$", diff, flags=re.M)]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
-        for library in {path.parts[0] for path in changed}:
-            mirror(Path(install_root(library) or ""), scratch, [path for path in changed if path.parts[0] == library])
+        for library, changed in _changed_files(diffs).items():
+            mirror(Path(install_root(library) or ""), scratch, changed)
         for diff in diffs:
             applied = subprocess.run(
                 patch_command() or [], input=diff, cwd=scratch, capture_output=True, encoding="utf-8"
@@ -61,11 +63,21 @@ def run_tests(tests: Mapping[str, str], diffs: Sequence[str] = ()) -> dict[str, 
             if applied.returncode:
                 problem = f"The diff does not apply: {applied.stdout}{applied.stderr}"
                 return dict.fromkeys(tests, Outcome("did not run", problem))
-        blocked = {f"{each}.py": f"raise ImportError('a kit must work without {each}')\n" for each in PACKAGES}
-        for name, text in {**blocked, **tests}.items():
+        for package in PACKAGES:
+            (scratch / f"{package}.py").write_text(f"raise ImportError('a kit must work without {package}')\n")
+        for name, text in tests.items():
             (scratch / name).write_text(text, encoding="utf-8")
         output = _run_in(scratch, list(tests))
         return {name: _outcome_in(scratch / f"{name}.xml", output) for name in tests}
+
+
+def _changed_files(diffs: Sequence[str]) -> dict[str, list[Path]]:
+    """By library. What a diff adds to `test/` belongs to none that is installed."""
+    changed: dict[str, list[Path]] = {}
+    for path in map(Path, re.findall(r"^\+\+\+ b/(.+)$", "".join(diffs), flags=re.M)):
+        if path.parts[0] != "test":
+            changed.setdefault(path.parts[0], []).append(path)
+    return changed
 
 
 def mirror(root: Path, scratch: Path, changed: list[Path]) -> None:

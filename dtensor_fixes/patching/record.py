@@ -191,6 +191,8 @@ class Fix(NamedTuple):
     # Whether stock can give a wrong result with no error.
     silent: bool = False
     reports: tuple[str, ...] = ()
+    # Upstream's tests and lists of expected failures that hold it to the old behaviour, as "test/file.py::name".
+    pinned_by: tuple[str, ...] = ()
     # Code whose behaviour the fix relies on. It is not patched, but its source must be known.
     witnesses: tuple[Target, ...] = ()
     # Code that only tells releases apart, such as where upstream's own repair landed.

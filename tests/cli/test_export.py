@@ -39,9 +39,23 @@ def test_every_needed_fix_has_a_kit_that_applies_and_stands_alone(exported):
         description = (kit / "PR.md").read_text()
         assert fix.cause in description and "It has not been run" in description
         assert ("This is a workaround" in description) == bool(report)
+        assert all(test in description for test in fix.pinned_by)
         for path in kit.iterdir():
             assert not re.search(r"dtensor_fixes|fx_partition|meta_overrides|__\d+__", path.read_text()), path
         subprocess.run(["patch", "-p1", "--dry-run", "--silent", "-i", kit / "fix.diff"], cwd=SITE_PACKAGES, check=True)
+
+
+@pytest.mark.parametrize("program", ["patch -p1 -i", "git apply --whitespace=error"])
+def test_a_diff_adds_its_test_to_a_checkout(exported, tmp_path, program):
+    kit = exported[0] / "copy-overlap"
+    (tmp_path / "test/dynamo").mkdir(parents=True)
+    (tmp_path / "torch").mkdir()
+    shutil.copy(SITE_PACKAGES / "torch/_meta_registrations.py", tmp_path / "torch")
+    subprocess.run(["git", "init"], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run([*program.split(), kit / "fix.diff"], cwd=tmp_path, check=True, capture_output=True)
+    added = "test/dynamo/test_copy_overlap.py"
+    assert (tmp_path / added).read_text() == (kit / "test_copy-overlap.py").read_text()
+    assert f"pytest {added}" in (kit / "PR.md").read_text()
 
 
 def test_the_series_applies_in_order_and_leaves_no_name_undefined(exported, tmp_path):
@@ -49,7 +63,7 @@ def test_the_series_applies_in_order_and_leaves_no_name_undefined(exported, tmp_
     names = [path.stem[len("0001-") :] for path in patches]
     assert names[0] == "shared-code" and sorted(names[1:]) == [fix.id for fix in NEEDED if fix.library == "torch"]
     diffs = "".join(path.read_text() for path in patches)
-    assert "/dev/null" not in diffs
+    assert "/dev/null" not in diffs, "a new file, such as a test, would be left in site-packages"
     assert not re.findall(r"(?:#|\"\"\").*\b2\.(?:9|1\d)\b.*", added_lines(diffs)), "a comment on other releases"
 
     files = set(re.findall(r"^\+\+\+ b/(.+)$", diffs, flags=re.M))
@@ -95,12 +109,11 @@ def test_a_kit_works_where_builtins_are_shadowed_and_where_dynamo_traces_it(expo
 
 
 def test_a_proven_kit_says_so_and_reports_the_failure_that_it_saw(tmp_path):
-    assert (
-        "partial-in-place: verified" in run_command("export", "partial-in-place", "--verify", "--out", tmp_path).stdout
-    )
-    assert "it fails before the diff and passes after it" in (tmp_path / "partial-in-place/PR.md").read_text()
-    report = (tmp_path / "partial-in-place/ISSUE.md").read_text()
-    assert "AssertionError" in report.partition("## Actual result")[2] and str(SITE_PACKAGES) not in report
+    workaround = "unused-output-gradient"
+    assert f"{workaround}: verified" in run_command("export", workaround, "--verify", "--out", tmp_path).stdout
+    assert "it fails before the diff and passes after it" in (tmp_path / workaround / "PR.md").read_text()
+    report = (tmp_path / workaround / "ISSUE.md").read_text()
+    assert "RuntimeError" in report.partition("## Actual result")[2] and str(SITE_PACKAGES) not in report
 
 
 def test_verify_tells_what_a_test_did_on_the_changed_copy():

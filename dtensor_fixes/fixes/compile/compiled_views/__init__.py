@@ -15,5 +15,6 @@ FIX = Fix(
     workaround="AOTAutograd still cannot replay a subclass's view. The graph is rewritten before it gets there.",
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#167074",),
+    pinned_by=("test/distributed/tensor/test_dtensor_ops.py::dtensor_compiled_fails",),
     patches=(Decorate("torch._dynamo.backends.common:AotAutograd.__call__", by="with_views_replayed"),),
 )
