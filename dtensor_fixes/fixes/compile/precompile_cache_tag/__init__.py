@@ -1,11 +1,18 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import START, argument_of, call_of, return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_SOURCE_ID = "torch._dynamo.package:CompilePackage.source_id_from_fn"
 
 FIX = Fix(
     id="precompile-cache-tag",
     symptom="With TORCH_CACHING_PRECOMPILE=1, a run loads what was compiled under another cache_key_tag",
     silent=True,
     cause="Dynamo's precompile cache finds a function by its name and its line alone.",
-    change="The key includes torch.compiler.config.cache_key_tag, if there is one.",
+    change="The key includes torch.compiler.config.cache_key_tag, as those of Inductor and AOTAutograd do.",
     affected=Releases("2.9"),
-    patches=(Decorate("torch._dynamo.package:CompilePackage.source_id_from_fn", by="with_cache_key_tag"),),
+    patches=(
+        Edit(_SOURCE_ID, "hash_tag_too", Releases("2.9", "2.15"), before=return_of()),
+        Edit(_SOURCE_ID, "append_tag", Releases("2.16"), replace=argument_of(call_of("_hash_source"), 0)),
+        Edit(_SOURCE_ID, "note_tag", before=START),
+    ),
 )

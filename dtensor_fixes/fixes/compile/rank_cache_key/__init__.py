@@ -1,4 +1,7 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import END, argument_of, call_of, return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_SOURCE_ID = "torch._dynamo.package:CompilePackage.source_id_from_fn"
 
 FIX = Fix(
     id="rank-cache-key",
@@ -15,11 +18,13 @@ FIX = Fix(
     affected=Releases("2.10"),
     reports=("pytorch/pytorch#188390",),
     patches=(
-        Decorate("torch._dynamo.package:CompilePackage.source_id_from_fn", by="with_rank_in_source_id"),
-        Decorate(
+        Edit(_SOURCE_ID, "hash_rank_too", Releases("2.10", "2.15"), before=return_of()),
+        Edit(_SOURCE_ID, "append_rank", Releases("2.16"), replace=argument_of(call_of("_hash_source"), 0)),
+        Edit(
             "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCacheDetails.__init__",
-            by="with_rank_in_details",
-            releases=Releases("2.12"),
+            "add_rank_to_details",
+            Releases("2.12"),
+            after=END,
         ),
     ),
     # Before it, a DTensor went into the key with its whole mesh, coordinate included.

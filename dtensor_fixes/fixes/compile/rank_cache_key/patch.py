@@ -1,8 +1,6 @@
-import functools
-import hashlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,50 +12,57 @@ from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.tracing import compiles_for_every_rank
 
 
-def with_rank_in_source_id(original: Callable[..., str]) -> Callable[..., str]:
-    """A package is looked up before anything says whether its function uses DTensors."""
-
-    @functools.wraps(original)
-    def source_id_from_fn(fn: Callable[..., Any]) -> str:
-        source_id = original(fn)
-        rank = _rank_in_job()
-        if rank is None or compiles_for_every_rank():
-            return source_id
-        note_effect("rank-cache-key", "torch.compile", "precompiled code is looked up by rank")
-        return hashlib.sha256(f"{source_id}:rank {rank}".encode()).hexdigest()
-
-    return source_id_from_fn
+def append_rank(original: str) -> str:
+    return original + _rank_suffix()
 
 
-def with_rank_in_details(original: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(original)
-    def __init__(self: Any, gm: torch.fx.GraphModule, example_inputs: Sequence[Any], *args: Any, **kwargs: Any) -> None:
-        original(self, gm, example_inputs, *args, **kwargs)
-        rank = _rank_in_job()
-        if rank is not None and not compiles_for_every_rank() and _uses_dtensors(gm, example_inputs):
-            note_effect("rank-cache-key", "torch.compile", "a graph with DTensors is cached by rank")
-            self.dtensor_rank = rank  # Every attribute goes into the key.
-
-    return __init__
+def hash_rank_too(sha256_hash: Any) -> None:
+    sha256_hash.update(_rank_suffix().encode())
 
 
-def _rank_in_job() -> int | None:
+def add_rank_to_details(self: Any, gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> None:
+    # Tracing a DTensor writes this rank's offsets and groups into the graph.
+    rank = _rank_compiled_for()
+    if rank is not None and _uses_dtensors(gm, example_inputs):
+        note_effect("rank-cache-key", "torch.compile", "a graph with DTensors is cached by rank")
+        self.dtensor_rank = rank
+
+
+def _rank_suffix() -> str:
+    """A package is looked up before it is known whether it uses DTensors."""
+    rank = _rank_compiled_for()
+    if rank is None:
+        return ""
+    note_effect("rank-cache-key", "torch.compile", "precompiled code is looked up by rank")
+    return f":rank {rank}"
+
+
+def _rank_compiled_for() -> int | None:
+    """None if what is compiled here serves every process of the job."""
+    if compiles_for_every_rank():
+        return None
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank() if dist.get_world_size() > 1 else None
-    # A decorator runs before the process group exists, and has to find what is saved once it does.
+    # A decorator runs before the group exists, and must find what is saved later.
     rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isdecimal() and os.environ.get("WORLD_SIZE") != "1" else None
+    if rank.isdecimal() and os.environ.get("WORLD_SIZE") != "1":
+        return int(rank)
+    return None
 
 
 def _uses_dtensors(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> bool:
-    """A graph with plain inputs can still make one, with `from_local`."""
-    graphs = [module.graph for module in gm.modules() if isinstance(module, torch.fx.GraphModule)]
-    values = [node.meta.get(key) for graph in graphs for node in graph.nodes for key in ("example_value", "val")]
-    return any(map(_holds_dtensor, tree_leaves([list(example_inputs), values])))
+    # A graph with plain inputs can still make one, with from_local.
+    values = list(example_inputs)
+    for module in gm.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                values += [node.meta.get("example_value"), node.meta.get("val")]
+    return any(map(_holds_dtensor, tree_leaves(values)))
 
 
-def _holds_dtensor(value: object) -> bool:
-    if not is_traceable_wrapper_subclass(value) or (api := sys.modules.get("torch.distributed.tensor")) is None:
+def _holds_dtensor(value: Any) -> bool:
+    api = sys.modules.get("torch.distributed.tensor")
+    if api is None or not is_traceable_wrapper_subclass(value):
         return False
-    inner = (getattr(value, name) for name in value.__tensor_flatten__()[0])  # type: ignore[attr-defined]
+    inner = (getattr(value, name) for name in value.__tensor_flatten__()[0])
     return isinstance(value, api.DTensor) or any(map(_holds_dtensor, inner))

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import argument_of, call_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="redistribute-plan-hints",
@@ -12,6 +13,11 @@ FIX = Fix(
         "result, so it needs no guard."
     ),
     affected=Releases("2.11"),
-    patches=(Decorate("torch.distributed.tensor._redistribute:get_redistribute_planner", by="costing_by_size_hints"),),
-    witnesses=("torch.distributed.tensor._redistribute:DTensorRedistributePlanner.__init__",),
+    patches=(
+        Edit(
+            "torch.distributed.tensor._redistribute:DTensorRedistributePlanner.setup_cost_callbacks",
+            "cost_by_size_hints",
+            replace=argument_of(call_of("DTensorSpec"), "tensor_meta"),
+        ),
+    ),
 )

@@ -1,4 +1,7 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
+
+_PROPAGATOR = "torch.distributed.tensor._ops._view_ops:_ViewShardingPropagator"
 
 FIX = Fix(
     id="strided-dynamic-flatten",
@@ -14,12 +17,11 @@ FIX = Fix(
     ),
     affected=Releases("2.13"),
     patches=(
-        Decorate(
-            "torch.distributed.tensor._ops._view_ops:_ViewShardingPropagator._rewrite_plain_shard",
-            by="specializing_split_factor",
-            reads=attributes(
-                "torch.distributed.tensor._ops._view_ops:_ViewShardingPropagator", "rule global_input_shape"
-            ),
+        Edit(
+            f"{_PROPAGATOR}._rewrite_plain_shard",
+            "specialize_split_factor",
+            before=assignment_to("split_factor", using="local_tensor_shapes"),
+            reads=attributes(_PROPAGATOR, "global_input_shape"),
         ),
     ),
 )

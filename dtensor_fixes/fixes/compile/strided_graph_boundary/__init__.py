@@ -1,4 +1,7 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import call_of, return_of, value_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
+
+_DTENSOR = "torch.distributed.tensor._api:DTensor"
 
 FIX = Fix(
     id="strided-graph-boundary",
@@ -15,17 +18,22 @@ FIX = Fix(
     ),
     affected=Releases("2.12"),
     patches=(
-        Decorate(
-            "torch.distributed.tensor._api:DTensor.__tensor_unflatten__",
-            by="keeping_shard_order",
+        Edit(
+            f"{_DTENSOR}.__tensor_unflatten__",
+            "keep_shard_order",
+            replace=call_of("DTensorSpec", using="shard_order"),
             reads=attributes(
                 "torch.distributed.tensor._dtensor_spec:DTensorSpec", "shard_order use_strided_shard_as_shard_order"
             ),
         ),
-        Decorate(
-            "torch.distributed.tensor._api:DTensor.__coerce_same_metadata_as_tangent__", by="matching_shard_order"
+        Edit(f"{_DTENSOR}.__tensor_unflatten__", "note_kept_order", before=return_of()),
+        Edit(
+            f"{_DTENSOR}.__coerce_same_metadata_as_tangent__",
+            "match_shard_order",
+            replace=value_of(return_of(using="redistribute")),
         ),
     ),
-    witnesses=("torch.distributed.tensor._api:DTensor.__tensor_flatten__",),
+    witnesses=(f"{_DTENSOR}.__tensor_flatten__",),
+    # Only with it do the placements alone decide which rows a shard holds, so that a gradient may be relabelled.
     requires=("strided-redistribute-order",),
 )

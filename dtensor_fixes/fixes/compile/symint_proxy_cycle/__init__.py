@@ -1,4 +1,7 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import branch_on, value_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
+
+_MODULE = "torch.fx.experimental.proxy_tensor"
 
 FIX = Fix(
     id="symint-proxy-cycle",
@@ -15,11 +18,13 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        Decorate(
-            "torch.fx.experimental.proxy_tensor:set_proxy_slot",
-            by="keeping_first_provider",
-            reads=attributes("torch.fx.experimental.proxy_tensor:PythonKeyTracer", "sympy_expr_tracker"),
+        Edit(
+            f"{_MODULE}:set_proxy_slot",
+            "keep_first_provider",
+            replace=value_of(branch_on("Symbol")),
+            reads=attributes(f"{_MODULE}:PythonKeyTracer", "sympy_expr_tracker"),
         ),
+        Edit(f"{_MODULE}:set_proxy_slot", "note_kept_provider", before=branch_on("Symbol")),
     ),
-    landmarks=("torch.fx.experimental.proxy_tensor:get_proxy_slot",),
+    landmarks=(f"{_MODULE}:get_proxy_slot",),
 )

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import START, assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _AOT = "torch._functorch._aot_autograd"
 _META = f"{_AOT}.schemas:SubclassCreationMeta"
@@ -16,7 +17,7 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#173123",),
     patches=(
-        Decorate(f"{_META}.make_runtime_safe", by="keeping_the_mesh", reads=attributes(_META, "original_subclass")),
-        Decorate(f"{_AOT}.runtime_wrappers:AOTDispatchAutograd.process_runtime_tangent", by="distributing_plain_zeros"),
+        Edit(f"{_META}.make_runtime_safe", "keep_mesh", before=assignment_to("self.original_subclass")),
+        Edit(f"{_AOT}.runtime_wrappers:AOTDispatchAutograd.process_runtime_tangent", "distribute_zeros", before=START),
     ),
 )
