@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -92,8 +93,8 @@ def test_a_misspelt_id():
 
 
 def test_an_unrecognized_fix_is_tried_forced(tmp_path):
-    target = Path("torch/_meta_registrations.py")
+    target = Path("torch/_dynamo/backends/common.py")
     mirror(Path(torch.__file__).parents[1], tmp_path, [target])
-    (tmp_path / target).write_text((tmp_path / target).read_text().replace("meta_copy_(self,", "meta_copy_(self, /,"))
-    result = run_command("check", "copy-overlap", path=[tmp_path], status=1, PYTHONDONTWRITEBYTECODE="1")
-    assert result.stdout.split()[-1] == "DTENSOR_FIXES_FORCE=copy-overlap"
+    (tmp_path / target).write_text(re.sub(r"(__call__\(\s*self,)", r"\1 /,", (tmp_path / target).read_text()))
+    result = run_command("check", "compiled-views", path=[tmp_path], status=1, PYTHONDONTWRITEBYTECODE="1")
+    assert result.stdout.split()[-1] == "DTENSOR_FIXES_FORCE=compiled-views"

@@ -39,12 +39,15 @@ def target(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "new, reason",
-    [("def meta_copy_(self, /,", "has changed"), ("def meta_copy_renamed(self,", "is missing")],
+    "old, new, reason",
+    [
+        ("torch._debug_has_internal_overlap(", "id(", "has no places"),
+        ("def meta_copy_(", "def meta_copy_renamed(", "is missing"),
+    ],
     ids=["changed", "missing"],
 )
-def test_a_target_whose_source_differs(target, tmp_path, new, reason):
-    target.write_text(target.read_text().replace("def meta_copy_(self,", new))
+def test_a_target_whose_source_differs(target, tmp_path, old, new, reason):
+    target.write_text(target.read_text().replace(old, new))
     message = only_message(HELPERS, "import torch; assert state() == 'unrecognized'", path=[tmp_path])
     assert f"meta_copy_ {reason}" in message and "dtensor-fixes check" in message
 
@@ -59,11 +62,10 @@ def test_a_target_that_exists_only_as_bytecode(target, tmp_path):
 def test_a_target_that_another_library_patched_before_us():
     before = """
         import functools, torch._meta_registrations as kernels
-        original = kernels.meta_copy_
-        theirs = kernels.meta_copy_ = functools.wraps(original)(lambda *args: original(*args))
+        theirs = kernels.meta_copy_ = functools.wraps(kernels.meta_copy_)(lambda self, source: self)
     """
     message = only_message(before, HELPERS, "assert state() == 'unrecognized' and kernels.meta_copy_ is theirs")
-    assert "another library has replaced meta_copy_ with <lambda>" in message
+    assert "another library has replaced" in message and "meta_copy_ with <lambda>" in message
 
 
 def test_a_target_that_another_library_patched_after_us():

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import DecorateCompiler, Fix, Releases
+from dtensor_fixes.patching.anchors import branch_on
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="copy-broadcast",
@@ -9,15 +10,9 @@ FIX = Fix(
         "With an unbacked size on either side, that comparison has no answer while tracing."
     ),
     change=(
-        "Expand the source with the Python reference of expand first. That turns what cannot be decided into a "
-        "runtime assertion, and leaves two identical shapes to compare."
+        "Check broadcasting with the Python reference of expand, which turns what cannot be decided into a runtime "
+        "assertion. Where the graph can break, the comparison is left to do that."
     ),
     affected=Releases("2.9", "2.11"),
-    patches=(
-        DecorateCompiler(
-            "torch._meta_registrations:meta_copy_",
-            by="meta_overrides.copy:broadcast_source",
-            tables="dtensor_fixes.fixes.sizes.kernel_tables:copy_kernel_tables",
-        ),
-    ),
+    patches=(Edit("torch._meta_registrations:meta_copy_", "check_broadcast", replace=branch_on("intermediate size")),),
 )

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import DecorateCompiler, Fix, Releases
+from dtensor_fixes.patching.anchors import branch_on
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="copy-overlap",
@@ -15,10 +16,6 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#122477",),
     patches=(
-        DecorateCompiler(
-            "torch._meta_registrations:meta_copy_",
-            by="meta_overrides.copy:refuse_overlap",
-            tables="dtensor_fixes.fixes.sizes.kernel_tables:copy_kernel_tables",
-        ),
+        Edit("torch._meta_registrations:meta_copy_", "check_overlap", replace=branch_on("_debug_has_internal_overlap")),
     ),
 )

@@ -84,7 +84,9 @@ def missing_size_reads(module: GraphModule, partition_of: dict[Node, int]) -> li
         if (symbol := plain_symbol(value)) is not None:
             first_node.setdefault(symbol, node)
         if any(user in partition_of and partition_of[user] != partition_of.get(node) for user in node.users):
-            crossing.update(*(each.free_symbols for leaf in tree_leaves(value) for each in expressions_in(leaf)))
+            for leaf in tree_leaves(value):
+                for expression in expressions_in(leaf):
+                    crossing.update(expression.free_symbols)
 
     sources = SymbolSources(Reshapes(module))
     reads = []

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import DecorateCompiler, Fix, Releases
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="split-one-chunk",
@@ -10,11 +11,5 @@ FIX = Fix(
     ),
     change="Return one view of the whole tensor, before any division, when the length is statically known to fit.",
     affected=Releases("2.9"),
-    patches=(
-        DecorateCompiler(
-            "torch._decomp.decompositions:split",
-            by="meta_overrides.split:shortcut_one_chunk",
-            tables="dtensor_fixes.fixes.sizes.kernel_tables:split_kernel_tables",
-        ),
-    ),
+    patches=(Edit("torch._decomp.decompositions:split", "return_one_chunk", after=assignment_to("dim_size")),),
 )

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="split-one-chunk-inductor",
@@ -8,8 +9,9 @@ FIX = Fix(
         "Inductor does not use the decomposition of split. Its lowering counts the chunks again, with the same "
         "guard on ceil(length / split_size)."
     ),
-    change="Lower such a split with the explicit list of its one size, for which nothing needs to be counted.",
+    change="The count is 1, without a guard, when the length is statically known to fit.",
     affected=Releases("2.9"),
-    patches=(Decorate("torch._inductor.lowering:split", by="lower_one_chunk", tables="lowering_tables"),),
+    patches=(Edit("torch._inductor.lowering:split", "count_one_chunk", replace=assignment_to("chunks")),),
+    # The decomposition has guarded before the lowering runs.
     requires=("split-one-chunk",),
 )

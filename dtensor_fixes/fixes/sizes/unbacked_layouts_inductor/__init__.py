@@ -1,5 +1,6 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import assignment_to, branch_on, value_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="unbacked-layouts-inductor",
@@ -12,7 +13,11 @@ FIX = Fix(
     change="Where there is no answer, make the operand contiguous, and order the strides as at a typical size.",
     affected=Releases("2.9"),
     patches=(
-        Decorate("torch._inductor.kernel.bmm:tuned_bmm", by="with_settled_layouts", tables="lowering_tables"),
-        Decorate("torch._inductor.ir:FlexibleLayout.same_ordered", by="ordering_by_estimates"),
+        Edit(
+            "torch._inductor.kernel.bmm:tuned_bmm",
+            "copy_if_layout_is_undecided",
+            replace=value_of(branch_on("is_preferred_layout_as_bmm_input")),
+        ),
+        Edit("torch._inductor.ir:FlexibleLayout.same_ordered", "estimate_strides", before=assignment_to("stride")),
     ),
 )

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch._prims_common import make_contiguous_strides_for
 from torch.distributed.tensor import _api
-from torch.distributed.tensor.placement_types import Placement
+from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
 from dtensor_fixes.patching.effects import note_effect
 from meta_overrides.unbacked import is_unbacked, is_undecided
@@ -33,5 +33,9 @@ def with_any_strides(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _strides_can_be_ordered(local: torch.Tensor, placements: Sequence[Placement]) -> bool:
-    sharded = [local.stride(placement.dim) for placement in placements if hasattr(placement, "dim")]
-    return not any(is_undecided(stride >= bound) for bound in sharded for stride in local.stride())
+    for placement in placements:
+        if isinstance(placement, (Shard, _StridedShard)):
+            sharded_stride = local.stride(placement.dim)
+            if any(is_undecided(stride >= sharded_stride) for stride in local.stride()):
+                return False
+    return True
