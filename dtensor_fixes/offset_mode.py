@@ -2,8 +2,6 @@
 
 from enum import IntEnum
 
-__all__ = ["OffsetMode"]
-
 
 class OffsetMode(IntEnum):
     """The values are those of torch's own enum, where it has one, so either can be passed for the other."""

@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-__all__ = ["broadcast_source", "has_internal_overlap", "refuse_overlap"]
-
 CopyKernel = Callable[..., torch.Tensor]
 
 OVERLAP_MESSAGE = (

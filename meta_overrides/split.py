@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-__all__ = ["shortcut_one_chunk"]
-
 SplitKernel = Callable[..., Sequence[torch.Tensor]]
 
 
