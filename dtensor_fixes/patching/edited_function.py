@@ -12,8 +12,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from dtensor_fixes.patching.provenance import function_defined_in
-from dtensor_fixes.patching.record import Edit, Patch, Target
-from dtensor_fixes.patching.site import Layer, distinct
+from dtensor_fixes.patching.record import Edit, Target
+from dtensor_fixes.patching.site import Layer
 from dtensor_fixes.patching.source import definition_in
 from dtensor_fixes.patching.splice import ORIGINAL, check_fit, rename, splice, variables_of
 
@@ -25,7 +25,6 @@ class EditedFunction:
         self.layers: list[Layer] = []
         # With its stock code. Earlier ones are from before a reload, and may still be in use.
         self._functions: dict[FunctionType, CodeType] = {}
-        self._in_force: dict[FunctionType, set[Patch]] = {}
 
     def intruder(self) -> str | None:
         """Describes what stands in the function's place, if that does not lead to it."""
@@ -48,12 +47,10 @@ class EditedFunction:
         self._set_layers([layer for layer in self.layers if layer.fix_id != fix_id])
 
     def _set_layers(self, layers: list[Layer]) -> None:
-        edits = distinct(layers)
-        patches = {layer.patch for layer in edits}
-        for function, stock in self._functions.items():
-            if self._in_force.get(function) != patches:  # Most fixes only join an edit that others have brought.
-                function.__code__ = self._compile(function, stock, edits) if edits else stock
-                self._in_force[function] = patches
+        layers = sorted(layers, key=lambda layer: layer.fix_id)
+        codes = [self._compile(*pair, layers) if layers else pair[1] for pair in self._functions.items()]
+        for function, code in zip(self._functions, codes):
+            function.__code__ = code
         self.layers = layers
 
     def _attribute(self) -> Any:
@@ -118,8 +115,9 @@ def _code_like(stock: CodeType, tree: ast.FunctionDef, class_name: str) -> CodeT
     module = ast.parse(scopes)
     innermost: Any = module.body[0].body[0] if class_name else module.body[0]  # type: ignore[attr-defined]
     innermost.body = [tree]
-    # A function that names itself, or its class, must go on finding that among the globals.
-    module.body[0].body.insert(0, ast.copy_location(ast.Global([class_name or tree.name]), tree))  # type: ignore[attr-defined]
+    # A function that names itself, or a method that names its class, must go on finding that among the globals.
+    scope_body = module.body[0].body  # type: ignore[attr-defined]
+    scope_body.insert(0, ast.copy_location(ast.Global([class_name or tree.name]), tree))
     if cells:  # An edit may have taken away the last use of one.
         tree.body += ast.increment_lineno(ast.parse(f"if False: {cells}"), tree.lineno - 1).body
     flags = stock.co_flags & __future__.annotations.compiler_flag
