@@ -4,6 +4,7 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
+import dtensor_fixes
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
 from tests.fixes.collectives import with_collectives
 from tests.fixes.pending import check, check_with_gradient, laid_out, pending, pending_norm
@@ -75,3 +76,21 @@ def test_a_sum_beside_a_shard_of_the_same_mesh_dimension():
         check(f"copy_ {placement}", lambda x, y: x.clone().copy_(y), rows, other)
         check(f"foreach {placement}", lambda x, y: torch._foreach_add([x, y], [y, x])[0], rows, other)
         check_with_gradient(f"add {placement}", lambda y: rows[0 if isinstance(y, DTensor) else 1] + y, other)
+
+
+@isolated(gloo=2)
+def test_a_flattened_shard_follows_a_sum_as_on_stock():
+    if TORCH < (2, 12):
+        return  # A view cannot flatten such a shard.
+    mesh = make_mesh(2)
+    bias = laid_out(mesh, torch.randn(3, 4), Shard(1))
+    x, weight = laid_out(mesh, torch.randn(2, 6), Shard(1)), laid_out(mesh, torch.randn(6, 12), Shard(0))
+
+    def linear(bias, x, weight):
+        return torch.addmm(bias.view(12), x, weight)
+
+    check("addmm", linear, bias, x, weight)
+    patched, collectives = with_collectives(linear, bias[0], x[0], weight[0])
+    with dtensor_fixes.disabled():
+        stock, stock_collectives = with_collectives(linear, bias[0], x[0], weight[0])
+    assert (patched.placements, len(collectives)) == (stock.placements, len(stock_collectives))

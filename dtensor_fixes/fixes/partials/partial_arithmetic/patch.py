@@ -1,14 +1,16 @@
 """Each rule says whether an op would run on the ranks' terms although it does not distribute over their reduction."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
+from torch.distributed.tensor._collective_utils import redistribute_cost
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.distributed.tensor.placement_types import Partial
+from torch.distributed.tensor.placement_types import Partial, _StridedShard
 
 from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
 from dtensor_fixes.sharding.plans import Plan, reduced
@@ -39,10 +41,20 @@ def turns_shard_into_terms(plan: Plan, mesh_dim: int) -> bool:
     if plan.given[0].mesh.size(mesh_dim) == 1:
         return False
     for given, used in zip(plan.given, plan.used):
-        before, after = given.placements[mesh_dim], used.placements[mesh_dim]
-        padded_with_zeros = hasattr(before, "_to_partial_tensor") and after == Partial("sum")
-        if sharded_dim(given, mesh_dim) is not None and after.is_partial() and not padded_with_zeros:
-            return True
+        if sharded_dim(given, mesh_dim) is not None and used.placements[mesh_dim].is_partial():
+            if not _can_make_terms(given, used, mesh_dim):
+                return True
+    return False
+
+
+def _can_make_terms(given: DTensorSpec, used: DTensorSpec, mesh_dim: int) -> bool:
+    shard, partial = given.placements[mesh_dim], used.placements[mesh_dim]
+    if hasattr(shard, "_to_partial_tensor") and partial == Partial("sum"):
+        return True  # The shard is padded with zeros.
+    if isinstance(shard, _StridedShard) and type(partial) is Partial:
+        # Where torch searches for a route, it gathers the shard and then splits it. Elsewhere the cost is infinite.
+        cost = redistribute_cost(given, used)
+        return isinstance(cost, torch.SymFloat) or math.isfinite(cost)
     return False
 
 
