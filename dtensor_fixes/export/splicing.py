@@ -14,7 +14,7 @@ from dtensor_fixes.export.syntax import lines_before, parse_statement, replaced,
 from dtensor_fixes.export.upstream import UpstreamModule
 from dtensor_fixes.patching.places import code_of, find_place, statements_in
 from dtensor_fixes.patching.record import Edit
-from dtensor_fixes.patching.splice import ORIGINAL
+from dtensor_fixes.patching.splice import NEXT_ITERATION, ORIGINAL
 
 _NEED_NO_PARENTHESES = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant, ast.List, ast.ListComp)
 
@@ -48,6 +48,7 @@ def _span_for(edit: Edit, place: ast.stmt, module: UpstreamModule, has_comment: 
 
 
 def _statements(text: str, old: str) -> str:
+    text = text.replace(f"{NEXT_ITERATION}()", "continue")
     stand_in = re.compile(rf"^( *){ORIGINAL}\(\)\n", flags=re.M)
     return stand_in.sub(lambda match: textwrap.indent(textwrap.dedent(old), match[1]), text)
 

@@ -5,6 +5,8 @@ something, `original` stands for that: in an expression as a name, and among sta
 
     def target(sizes, dim):          def from_the_front(original, sizes):         def target(sizes, dim):
         return sizes[:dim]       +       return original % len(sizes)         =       return sizes[: dim % len(sizes)]
+
+Python allows no `continue` outside a loop, so code that goes into one calls a parameter `next_iteration()` instead.
 """
 
 from __future__ import annotations
@@ -17,13 +19,14 @@ from dtensor_fixes.patching.places import EditError, code_of, find_place, statem
 from dtensor_fixes.patching.record import Edit
 
 ORIGINAL = "original"
+NEXT_ITERATION = "next_iteration"
 
 
 def splice(function: ast.FunctionDef, edits: Sequence[tuple[Edit, ast.FunctionDef | None]]) -> None:
     """Every anchor is looked for in the function as it was, so no edit depends on which others are in force."""
     places = [find_place(function, edit.anchor) for edit, _ in edits]
     for (edit, code), place in zip(edits, places):
-        statements = code_of(code) if code is not None else []
+        statements = _with_continues(code_of(code)) if code is not None else []
         if isinstance(place, ast.expr):
             _substitute(function, place, _with_original(statements, place)[0].value)  # type: ignore[attr-defined]
         elif edit.position == "before":
@@ -41,7 +44,7 @@ def check_fit(function: ast.FunctionDef, edit: Edit, code: ast.FunctionDef | Non
         return
     if isinstance(place, ast.expr) and [type(statement) for statement in code_of(code)] != [ast.Return]:
         raise EditError(f"{code.name} replaces an expression, so it must be one return statement")
-    parameters = {parameter.arg for parameter in code.args.args} - {ORIGINAL}
+    parameters = {parameter.arg for parameter in code.args.args} - {ORIGINAL, NEXT_ITERATION}
     if missing := parameters - variables_of([function.args, *function.body]):
         raise EditError(f"{function.name} has no variable {', '.join(sorted(missing))}")
     new = variables_of(code.body) - parameters - (variables_of([place]) if edit.position == "replace" else set())
@@ -79,6 +82,15 @@ def is_original_statement(statement: ast.AST) -> bool:
         case ast.Expr(value=ast.Call(func=ast.Name(id=name), args=[])):
             return name == ORIGINAL
     return False
+
+
+def _with_continues(statements: list[ast.stmt]) -> list[ast.stmt]:
+    block = ast.Module(statements, [])
+    for statement in list(statements_in(statements)):
+        match statement:
+            case ast.Expr(value=ast.Call(func=ast.Name(id=name))) if name == NEXT_ITERATION:
+                _substitute(block, statement, [ast.copy_location(ast.Continue(), statement)])
+    return block.body
 
 
 def _with_original(statements: list[ast.stmt], place: ast.stmt | ast.expr) -> list[ast.stmt]:

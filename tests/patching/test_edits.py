@@ -38,6 +38,12 @@ SHAPES = '''
 
     def factorial(n):
         return n * factorial(n - 1) if n else 0
+
+    def perimeter(sides):
+        length = 0
+        for side in sides:
+            length += side
+        return length
 '''
 FIXES = {
     "product": (
@@ -60,7 +66,8 @@ FIXES = {
     "rounding": (
         'Edit("toy.shapes:area", "one_more", replace=argument_of(call_of("round"), "ndigits")),'
         'Edit("toy.shapes:area", "only_if_small", replace=raise_of(inside=branch_on("width"))),'
-        'Edit("toy.shapes:area", "refuse_huge", before=START)',
+        'Edit("toy.shapes:area", "refuse_huge", before=START),'
+        'Edit("toy.shapes:perimeter", "skip_negative", before=assignment_to("length", using="side"))',
         """
         def one_more(original):
             return original + 1
@@ -72,6 +79,10 @@ FIXES = {
         def refuse_huge(height):
             if height > 100:
                 raise OverflowError("too high")
+
+        def skip_negative(next_iteration, side):
+            if side < 0:
+                next_iteration()
         """,
     ),
 }
@@ -99,6 +110,14 @@ def test_edits_compose_and_come_out_alone_through_references_taken_before(shapes
         patcher.revert([catalog.find("rounding")])
         patcher.apply([catalog.find("product")])
         assert area(1.5, 2.5) == 4
+    """)
+
+
+def test_an_edit_can_continue_the_loop_that_it_goes_into(shapes):
+    shapes.run("""
+        from toy.shapes import perimeter
+        start()
+        assert perimeter([1, -2, 3]) == 4
     """)
 
 
