@@ -1,4 +1,7 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_PARTITION = "torch.distributed.tensor.placement_types:Partial._partition_value"
 
 FIX = Fix(
     id="integer-partial",
@@ -10,5 +13,5 @@ FIX = Fix(
     ),
     change="For integers and bools the first rank keeps the value and the others hold zero. Floats are as before.",
     affected=Releases("2.9"),
-    patches=(Decorate("torch.distributed.tensor.placement_types:Partial._partition_value", by="keep_integers_whole"),),
+    patches=(Edit(_PARTITION, "keep_integers_whole", before=return_of(using="tensor num_chunks")),),
 )

@@ -1,4 +1,8 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_CLASS = "torch.distributed.tensor._ops._math_ops:_NormPartial"
+_POWER = return_of(using="tensor norm_type", without="abs")
 
 FIX = Fix(
     id="negative-norm-partial",
@@ -11,7 +15,7 @@ FIX = Fix(
     change="Both powers keep the sign of their argument. Norms are unchanged, and no collective is added.",
     affected=Releases("2.9"),
     patches=(
-        Decorate("torch.distributed.tensor._ops._math_ops:_NormPartial._pre_reduce_transform", by="keep_sign"),
-        Decorate("torch.distributed.tensor._ops._math_ops:_NormPartial._post_reduce_transform", by="keep_sign"),
+        Edit(f"{_CLASS}._pre_reduce_transform", "signed_power", before=_POWER),
+        Edit(f"{_CLASS}._post_reduce_transform", "signed_root", before=_POWER),
     ),
 )

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import branch_on
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="partial-gradient",
@@ -10,5 +11,11 @@ FIX = Fix(
     ),
     change="In the backward pass a Partial target stands for Replicate, so such a gradient is reduced.",
     affected=Releases("2.9", "2.10"),
-    patches=(Decorate("torch.distributed.tensor._redistribute:redistribute_local_tensor", by="reduce_gradient"),),
+    patches=(
+        Edit(
+            "torch.distributed.tensor._redistribute:redistribute_local_tensor",
+            "reduce_gradient",
+            before=branch_on("_are_we_tracing"),
+        ),
+    ),
 )

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import TOP_LEVEL, return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
 
 FIX = Fix(
     id="partial-split-order",
@@ -11,9 +12,10 @@ FIX = Fix(
     change="Steps from Replicate to Partial come last wherever they do not commute with a pending reduction.",
     affected=Releases("2.9"),
     patches=(
-        Decorate(
+        Edit(
             "torch.distributed.tensor._redistribute:_gen_transform_infos_non_cached",
-            by="split_after_reducing",
+            "split_after_reducing",
+            before=return_of(using="transform_infos", inside=TOP_LEVEL),
             reads=attributes("torch.distributed.tensor._redistribute:_TransformInfo", "mesh_dim src_dst_placements"),
         ),
     ),

@@ -1,33 +1,25 @@
-import functools
-from collections.abc import Callable
-from typing import Any
-
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._redistribute import _TransformInfo
+from torch.distributed.tensor.placement_types import Partial
 
 from dtensor_fixes.sharding.effects import note_move
-from dtensor_fixes.sharding.partials import is_masked, pending_reduction
+from dtensor_fixes.sharding.partials import is_masked
 
 
-def split_after_reducing(plan: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
-    @functools.wraps(plan)
-    def plan_with_splits_last(src_spec: DTensorSpec, dst_spec: DTensorSpec, *args: Any, **kwargs: Any) -> list[Any]:
-        steps = plan(src_spec, dst_spec, *args, **kwargs)
-        pending = set(filter(None, map(pending_reduction, src_spec.placements)))
-        # Dividing into terms commutes with every other reduction. Masking indices commutes with none.
-        if "product" not in pending and not (pending and any(map(is_masked, dst_spec.placements))):
-            return steps
-        if any(map(_splits_into_terms, steps[:-1])):
+def split_after_reducing(src_spec: DTensorSpec, dst_spec: DTensorSpec, transform_infos: list[_TransformInfo]) -> None:
+    # Replicate -> Partial divides each rank's value, which commutes with every pending
+    # reduction but a product. Replicate -> _MaskPartial commutes with none.
+    pending = {placement.reduce_op for placement in src_spec.placements if isinstance(placement, Partial)}
+    if "product" in pending or (pending and any(map(is_masked, dst_spec.placements))):
+        if any(map(_splits_into_terms, transform_infos[:-1])):
             note_move(
                 "partial-split-order", "redistribute", src_spec, dst_spec, "reduced before it is split into terms"
             )
-        last_steps = {step.mesh_dim: step for step in steps}
-        # In place, because the list may know the tensor's global shape.
-        steps.sort(key=lambda step: step is last_steps[step.mesh_dim] and _splits_into_terms(step))
-        return steps
-
-    return plan_with_splits_last
+        # The sort is stable. It only moves steps that are the last on their mesh dim.
+        last_steps = {step.mesh_dim: step for step in transform_infos}
+        transform_infos.sort(key=lambda step: step is last_steps[step.mesh_dim] and _splits_into_terms(step))
 
 
-def _splits_into_terms(step: Any) -> bool:
+def _splits_into_terms(step: _TransformInfo) -> bool:
     source, target = step.src_dst_placements
     return source.is_replicate() and target.is_partial()
