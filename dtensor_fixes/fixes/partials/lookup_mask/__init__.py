@@ -1,11 +1,19 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import TOP_LEVEL, branch_on, raise_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
 from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH
 
-_CLASSES = {
+_LOCAL_OP = branch_on("participating", inside=TOP_LEVEL)
+_BUFFER = attributes("torch.distributed.tensor._ops._mask_buffer:MaskBuffer", "data release_mask")
+
+_CLASS = "torch.distributed.tensor.placement_types:_MaskPartial"
+_NO_MASK = raise_of(inside=branch_on("mask_buffer data"))
+# In these releases, the check for a mask is an assert statement.
+_ASSERTING_CLASSES = {
     "torch.distributed.tensor._ops._embedding_ops:_MaskPartial": Releases("2.9", "2.9"),
     "torch.distributed.tensor.placement_types:MaskPartial": Releases("2.10", "2.10"),
-    "torch.distributed.tensor.placement_types:_MaskPartial": Releases("2.11"),
+    _CLASS: Releases("2.11", "2.11"),
 }
+_ASSERTION = raise_of(using="mask_buffer data")
 
 FIX = Fix(
     id="lookup-mask",
@@ -18,15 +26,23 @@ FIX = Fix(
     change="The mask is applied right after the lookup. Reducing the result then needs none.",
     affected=Releases("2.9"),
     patches=(
-        Decorate(f"{DISPATCHER}.dispatch", "masking_results", PYTHON_DISPATCH),
-        Decorate(f"{DISPATCHER}._dispatch_get_local_results_slow_path", "masking_local_results", NATIVE_DISPATCH),
+        Edit(f"{DISPATCHER}.dispatch", "mask_at_once", PYTHON_DISPATCH, after=_LOCAL_OP),
+        Edit(
+            f"{DISPATCHER}._dispatch_get_local_results_slow_path",
+            "mask_at_once",
+            NATIVE_DISPATCH,
+            after=_LOCAL_OP,
+            reads=_BUFFER,
+        ),
+        Edit(f"{_CLASS}._reduce_value", "reduce_plainly", Releases("2.12"), replace=_NO_MASK),
+        Edit(f"{_CLASS}._reduce_shard_value", "scatter_plainly", Releases("2.12"), replace=_NO_MASK),
         *(
-            Decorate(f"{name}.{method}", by, releases)
-            for name, releases in _CLASSES.items()
-            for method, by in (
-                ("_reduce_value", "reducing_without_mask"),
-                ("_reduce_shard_value", "scattering_without_mask"),
-            )
+            Edit(f"{name}._reduce_value", "reduce_plainly_without_mask", releases, replace=_ASSERTION)
+            for name, releases in _ASSERTING_CLASSES.items()
+        ),
+        *(
+            Edit(f"{name}._reduce_shard_value", "scatter_plainly_without_mask", releases, replace=_ASSERTION)
+            for name, releases in _ASSERTING_CLASSES.items()
         ),
     ),
 )

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
+from dtensor_fixes.patching.anchors import TOP_LEVEL, assignment_to, return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, aten
 from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
 
 _LOOKUPS = aten("embedding gather")
@@ -24,8 +25,14 @@ FIX = Fix(
     patches=(
         Rule("looks_up_in_scattered_rows", _LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
         Rule("masks_values", except_ops=_LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
-        Decorate(EXPAND, "masking_only_indices", SINGLE_DIM_STRATEGIES),
-        Decorate(_FOLLOW, "following_no_mask", SINGLE_DIM_STRATEGIES),
+        Edit(EXPAND, "skip_misused_mask", SINGLE_DIM_STRATEGIES, before=assignment_to("redistribute_cost")),
+        Edit(
+            _FOLLOW,
+            "follow_no_mask",
+            SINGLE_DIM_STRATEGIES,
+            before=return_of(using="follow_placements", inside=TOP_LEVEL),
+        ),
     ),
-    requires=("in-place-redistribution", "lookup-mask"),
+    # Only the rules need it: they can replicate the tensor that an op writes to.
+    requires=("in-place-redistribution",),
 )

@@ -1,66 +1,49 @@
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Callable
 
 import torch
-from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, TupleStrategy
 from torch.distributed.tensor.placement_types import Placement, Replicate, _StridedShard
 
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.effects import note_dropped
-from dtensor_fixes.sharding.filters import CandidateFilter, both_filters
 from dtensor_fixes.sharding.partials import is_masked
 from dtensor_fixes.sharding.plans import Plan
-from dtensor_fixes.sharding.shard_sizes import has_empty_shard, sharded_dim
+from dtensor_fixes.sharding.shard_sizes import sharded_dim
 
 
-def masking_only_indices(expand: Callable[..., OpStrategy]) -> Callable[..., OpStrategy]:
-    @functools.wraps(expand)
-    def expand_to_full_mesh_op_strategy(
-        mesh: DeviceMesh,
-        op_schema: OpSchema,
-        single_mesh_dim_strategies: list[list[Any]],
-        *,
-        full_mesh_strategy_filter: CandidateFilter | None = None,
-        **kwargs: Any,
-    ) -> OpStrategy:
-        given = [each for strategy in op_schema.args_strategy for each in strategy.strategies[0].output_spec.placements]
-        if any(map(is_masked, [*given, *(row[0] for row in single_mesh_dim_strategies)])):
-            masks_soundly = functools.partial(_masks_only_for_one_chunk, op_schema)
-            full_mesh_strategy_filter = both_filters(full_mesh_strategy_filter, masks_soundly)
-        return expand(
-            mesh, op_schema, single_mesh_dim_strategies, full_mesh_strategy_filter=full_mesh_strategy_filter, **kwargs
-        )
-
-    return expand_to_full_mesh_op_strategy
+def skip_misused_mask(
+    next_iteration: Callable[[], None],
+    op_schema: OpSchema,
+    args_strategy: tuple[OpStrategy, ...],
+    input_specs: list[DTensorSpec],
+) -> None:
+    if _misuses_mask(args_strategy, input_specs):
+        note_dropped("mask-partial", op_schema.op, input_specs[:1], "a mask that would not fit is left out")
+        next_iteration()
 
 
-def _masks_only_for_one_chunk(op_schema: OpSchema, input_specs: list[DTensorSpec], output_specs: Any) -> bool:
-    """An operand is masked as the indices into the first one, so that must be a table with one plain cut."""
-    for strategy, used in zip(op_schema.args_strategy, input_specs):
-        given = strategy.strategies[0].output_spec
-        for mesh_dim, (before, after) in enumerate(zip(given.placements, used.placements)):
-            if _changes_mask(before, after) and not _holds_one_chunk(input_specs[0], mesh_dim):
-                note_dropped("mask-partial", op_schema.op, input_specs[:1], "a mask that would not fit is left out")
-                return False
-    return True
+def _misuses_mask(args: tuple[OpStrategy, ...], specs: list[DTensorSpec]) -> bool:
+    """Only indices may be masked, for a first input that is cut just once."""
+    for arg, spec in zip(args, specs):
+        for mesh_dim, given in enumerate(arg.strategies[0].output_spec.placements):
+            changes_mask = _changes_mask(given, spec.placements[mesh_dim])
+            if changes_mask and not _holds_one_chunk(specs[0], mesh_dim):
+                return True
+    return False
 
 
-def following_no_mask(derive: Callable[..., Sequence[Placement]]) -> Callable[..., Sequence[Placement]]:
-    @functools.wraps(derive)
-    def derive_follow_placements(op: torch._ops.OpOverload, tuple_strategy: TupleStrategy) -> Sequence[Placement]:
-        follow_placements = derive(op, tuple_strategy)
-        specs = [each.output_spec for child in tuple_strategy.children for each in child.strategies]
-        for mesh_dim, followed in enumerate(follow_placements):
-            # Converting an operand to a masked partial would take its values for indices.
-            if any(_changes_mask(spec.placements[mesh_dim], followed) for spec in specs):
-                note_effect("mask-partial", op, f"a masked partial is reduced over mesh dimension {mesh_dim}")
-                follow_placements = [*follow_placements[:mesh_dim], Replicate(), *follow_placements[mesh_dim + 1 :]]
-        return follow_placements
-
-    return derive_follow_placements
+def follow_no_mask(
+    op: torch._ops.OpOverload, tuple_strategy: TupleStrategy, follow_placements: list[Placement]
+) -> None:
+    # Converting an operand to a masked partial would take its values for indices.
+    for child in tuple_strategy.children:
+        for op_spec in child.strategies:
+            for mesh_dim, placement in enumerate(op_spec.output_spec.placements):
+                if _changes_mask(placement, follow_placements[mesh_dim]):
+                    note_effect("mask-partial", op, f"a masked partial is reduced over mesh dimension {mesh_dim}")
+                    follow_placements[mesh_dim] = Replicate()
 
 
 def looks_up_in_scattered_rows(plan: Plan, mesh_dim: int) -> bool:
@@ -73,21 +56,24 @@ def masks_values(plan: Plan, mesh_dim: int) -> bool:
 
 
 def _changes_mask(before: Placement, after: Placement) -> bool:
-    """Whether a tensor would be converted to a masked partial, or from one to another Partial."""
-    return before != after and (is_masked(after) or (is_masked(before) and after.is_partial()))
+    """Whether a tensor would gain a mask, or lose one without being reduced."""
+    has_mask = is_masked(before) or is_masked(after)
+    return has_mask and after.is_partial() and before != after
 
 
 def _holds_one_chunk(table: DTensorSpec, mesh_dim: int) -> bool:
-    """Whether a rank's rows are the chunk that its coordinate on `mesh_dim` selects, as the mask assumes."""
+    """Whether a rank's rows are one plain chunk of the table, as the mask assumes."""
     dim = sharded_dim(table, mesh_dim)
     if dim is None:
         return False
-    cuts = [
-        placement
-        for ranks, placement in zip(table.mesh.shape, table.placements)
-        if getattr(placement, "dim", None) == dim and ranks > 1
-    ]
-    if len(cuts) > 1 or any(isinstance(cut, _StridedShard) for cut in cuts):
-        return False
-    # A masked index becomes 0, and a rank with no rows has no row 0.
-    return not has_empty_shard(table, dim)
+    chunks = 1
+    for other, ranks in enumerate(table.mesh.shape):
+        if ranks > 1 and sharded_dim(table, other) == dim:
+            if chunks > 1 or isinstance(table.placements[other], _StridedShard):
+                return False
+            chunks = ranks
+    # A masked index becomes 0, so the last rank needs a row too.
+    rows = table.shape[dim]
+    if not isinstance(rows, int):
+        return True  # asking would add a guard
+    return math.ceil(rows / chunks) * (chunks - 1) < rows
