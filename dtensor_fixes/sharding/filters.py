@@ -12,7 +12,7 @@ from dtensor_fixes.patching.ops import resolve_ops
 CandidateFilter: TypeAlias = Callable[..., bool]
 
 
-def both_filters(first: CandidateFilter | None, second: CandidateFilter) -> CandidateFilter:
+def _both_filters(first: CandidateFilter | None, second: CandidateFilter) -> CandidateFilter:
     if first is None:
         return second
     return lambda *candidate: first(*candidate) and second(*candidate)
@@ -21,5 +21,5 @@ def both_filters(first: CandidateFilter | None, second: CandidateFilter) -> Cand
 def filter_entries(is_sound: CandidateFilter, names: tuple[str, ...]) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
     strategies = DTensor._op_dispatcher.sharding_propagator.op_single_dim_strategy_funcs
     for op in strategies.keys() & resolve_ops(names):
-        combined = both_filters(strategies[op].full_mesh_strategy_filter, is_sound)
+        combined = _both_filters(strategies[op].full_mesh_strategy_filter, is_sound)
         yield strategies, op, dataclasses.replace(strategies[op], full_mesh_strategy_filter=combined)

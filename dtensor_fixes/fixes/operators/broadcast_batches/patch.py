@@ -14,10 +14,11 @@ from dtensor_fixes.sharding.shard_sizes import sharded_dim
 
 def batches_line_up(mesh: DeviceMesh, op_schema: OpSchema, input_specs: list[DTensorSpec], output_specs: Any) -> bool:
     result = output_specs[0] if isinstance(output_specs, tuple) else output_specs
-    is_sound = all(_lines_up(op_schema.op, input_specs, result, mesh_dim) for mesh_dim in range(mesh.ndim))
-    if not is_sound:
-        note_dropped("broadcast-batches", op_schema.op, input_specs, "batches that do not line up are not sharded")
-    return is_sound
+    for mesh_dim in range(mesh.ndim):
+        if not _lines_up(op_schema.op, input_specs, result, mesh_dim):
+            note_dropped("broadcast-batches", op_schema.op, input_specs, "batches that do not line up are not sharded")
+            return False
+    return True
 
 
 def pairs_other_batches(plan: Plan, mesh_dim: int) -> bool:

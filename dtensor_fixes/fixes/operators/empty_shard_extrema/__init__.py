@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
 
 FIX = Fix(
@@ -18,6 +19,6 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         Rule("takes_extremum_of_nothing", concerns="Partial", releases=FULL_MESH_STRATEGIES),
-        Decorate(EXPAND, "offering_no_empty_extrema", SINGLE_DIM_STRATEGIES),
+        Edit(EXPAND, "skip_empty_extremum", SINGLE_DIM_STRATEGIES, before=assignment_to("redistribute_cost")),
     ),
 )

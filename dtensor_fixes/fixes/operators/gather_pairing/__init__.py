@@ -1,7 +1,10 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases, aten
 from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
 
-_MODULE = "torch.distributed.tensor._ops._tensor_ops"
+_GATHER = "torch.distributed.tensor._ops._tensor_ops:gather_single_dim_strategy"
+_SCATTER_ADD = "torch.distributed.tensor._ops._tensor_ops:scatter_add_single_dim_strategy"
+_SHARDING_ALL = assignment_to("placement", using="_ShardingPlaceholder d")
 
 FIX = Fix(
     id="gather-pairing",
@@ -21,10 +24,9 @@ FIX = Fix(
             aten("gather.default scatter_add.default scatter_add_.default"),
             releases=FULL_MESH_STRATEGIES,
         ),
-        Decorate(f"{_MODULE}:gather_single_dim_strategy", "sharding_equal_lengths", SINGLE_DIM_STRATEGIES, "tables"),
-        Decorate(
-            f"{_MODULE}:scatter_add_single_dim_strategy", "sharding_equal_lengths", SINGLE_DIM_STRATEGIES, "tables"
-        ),
+        Edit(_GATHER, "skip_shorter_index", SINGLE_DIM_STRATEGIES, before=_SHARDING_ALL),
+        Edit(_SCATTER_ADD, "skip_longer_source", SINGLE_DIM_STRATEGIES, before=_SHARDING_ALL),
     ),
+    # Only the rule needs it: it can replicate the tensor that scatter_add_ writes to.
     requires=("in-place-redistribution",),
 )
