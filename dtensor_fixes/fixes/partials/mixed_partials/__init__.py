@@ -1,7 +1,10 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
-from dtensor_fixes.sharding.kinds import Rule
+from dtensor_fixes.patching.anchors import START, argument_of, assignment_to, branch_on, call_of, raise_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+from dtensor_fixes.sharding.kinds import EXPAND, Rule
 
-_UNCHECKED = Releases("2.9", "2.10")
+_API = "torch.distributed.tensor._api"
+_CHECK = "torch.distributed.tensor._utils:assert_no_mixed_partial_types"
+_UNCHECKED, _CHECKED = Releases("2.9", "2.10"), Releases("2.11")
 
 FIX = Fix(
     id="mixed-partials",
@@ -19,29 +22,22 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#172609", "pytorch/pytorch#173614"),
     patches=(
-        Decorate("torch.distributed.tensor._api:_dtensor_init_helper", by="checking_factories"),
-        Decorate("torch.distributed.tensor._api:DTensor.redistribute", by="checking_target"),
-        Decorate("torch.distributed.tensor._api:distribute_tensor", by="checking_placements", releases=_UNCHECKED),
+        Edit(f"{_API}:_dtensor_init_helper", "check_placements", after=assignment_to("placements")),
+        Edit(f"{_API}:DTensor.redistribute", "check_placements", after=assignment_to("placements", using="list")),
+        Edit(f"{_API}:distribute_tensor", "check_placements", _UNCHECKED, after=branch_on("len placements ndim")),
         # Dynamo knows from_local by identity, so the check goes into what it calls.
-        Decorate(
-            "torch.distributed.tensor._api:_FromTorchTensor.forward", by="checking_placements", releases=_UNCHECKED
-        ),
-        Decorate(
+        Edit(f"{_API}:_FromTorchTensor.forward", "check_placements", _UNCHECKED, before=START),
+        Edit(
             "torch.distributed.tensor._redistribute:redistribute_local_tensor",
-            by="check_source_and_target",
-            releases=_UNCHECKED,
+            "check_source_and_target",
+            _UNCHECKED,
+            before=START,
         ),
-        Decorate(
-            "torch.distributed.tensor._utils:assert_no_mixed_partial_types",
-            by="telling_norms_from_sums",
-            releases=Releases("2.11"),
-        ),
-        Decorate(
-            "torch.distributed.tensor._ops.utils:expand_to_full_mesh_op_strategy",
-            by="offer_no_mixes",
-            releases=Releases("2.9", "2.11"),
-        ),
+        Edit(_CHECK, "tell_norms_from_sums", _CHECKED, replace=argument_of(call_of("add", using="reduce_op"), 0)),
+        Edit(_CHECK, "explain_the_mix", _CHECKED, replace=raise_of()),
+        Edit(EXPAND, "skip_mixes", Releases("2.9", "2.11"), before=assignment_to("redistribute_cost")),
         Rule("takes_part_in_mix", concerns="Partial"),
     ),
-    requires=("partial-in-place",),
+    # The rule can replicate the tensor that an op writes to.
+    requires=("in-place-redistribution",),
 )
