@@ -1,6 +1,6 @@
-"""What a `Partial` placement stands for."""
+"""What a `Partial` placement stands for, and what commutes with its reduction."""
 
-from collections.abc import Iterable
+from collections.abc import Set
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
@@ -11,6 +11,30 @@ from dtensor_fixes.sharding.coordinates import coordinate_on
 LINEAR_REDUCTIONS = frozenset({"sum", "avg"})
 # Reducing copies of one value gives that value.
 IDEMPOTENT_REDUCTIONS = frozenset({"avg", "max", "min"})
+
+# The reductions that may stay pending through an op, and through its in-place and foreach variants.
+_COMMUTING_REDUCTIONS: dict[str, Set[str]] = {
+    "sum": LINEAR_REDUCTIONS,
+    "nansum": LINEAR_REDUCTIONS,
+    "mean": LINEAR_REDUCTIONS,
+    "prod": {"product"},
+    "max": {"max"},
+    "amax": {"max"},
+    "min": {"min"},
+    "amin": {"min"},
+    # Bools add up to "or" and multiply to "and".
+    "any": {"sum", "max"},
+    "all": {"product", "min"},
+    "maximum": {"max", "min"},
+    "minimum": {"max", "min"},
+    # These put one value into every rank's term, unless the operand is split into terms too.
+    "add": IDEMPOTENT_REDUCTIONS,
+    "sub": IDEMPOTENT_REDUCTIONS,
+    "copy": IDEMPOTENT_REDUCTIONS,
+    "fill": IDEMPOTENT_REDUCTIONS,
+    "new_ones": IDEMPOTENT_REDUCTIONS,
+    "new_full": IDEMPOTENT_REDUCTIONS,
+}
 
 
 def pending_reduction(placement: Placement) -> str | None:
@@ -33,10 +57,11 @@ def is_masked(placement: Placement) -> bool:
     return hasattr(placement, "mask_buffer")
 
 
-def mixes_reductions(placements: Iterable[Placement]) -> bool:
-    """Whether the value depends on the order in which the mesh dimensions are reduced."""
-    reductions = {pending_reduction(placement) for placement in placements if isinstance(placement, Partial)}
-    return len(reductions) > 1 and reductions != LINEAR_REDUCTIONS
+def commutes(op: torch._ops.OpOverload, placement: Placement) -> bool:
+    """Whether an op of the table may run on each rank's term and leave `placement`. True if nothing is pending."""
+    reduction = pending_reduction(placement)
+    name = op._opname.removeprefix("_foreach_").removesuffix("_")
+    return reduction is None or reduction in _COMMUTING_REDUCTIONS[name]
 
 
 def on_first_rank(tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int, elsewhere: int = 0) -> torch.Tensor:
@@ -44,4 +69,5 @@ def on_first_rank(tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int, elsewhe
 
     There is no branch on the rank: all ranks trace the same graph, and the coordinate may be symbolic.
     """
-    return tensor.masked_fill(tensor.new_full((), coordinate_on(mesh, mesh_dim), dtype=torch.int64) != 0, elsewhere)
+    rank = tensor.new_full((), coordinate_on(mesh, mesh_dim), dtype=torch.int64)
+    return tensor.masked_fill(rank != 0, elsewhere)

@@ -6,7 +6,8 @@ from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 
 def with_dtype_keyword(op: torch._ops.OpOverload, info: RuntimeSchemaInfo) -> RuntimeSchemaInfo:
     keywords = info.static_kwargkey or []
-    if "dtype" in keywords or not any(each.kwarg_only and each.name == "dtype" for each in op._schema.arguments):
+    takes_dtype = any(argument.kwarg_only and argument.name == "dtype" for argument in op._schema.arguments)
+    if "dtype" in keywords or not takes_dtype:
         return info
     return dataclasses.replace(info, static_kwargkey=[*keywords, "dtype"])
 

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
+from dtensor_fixes.patching.anchors import raise_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, aten
 from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Reroute, Rule
 
 _ADDITIONS = aten("add add_ sub sub_ _foreach_add _foreach_add_ _foreach_sub _foreach_sub_")
@@ -25,14 +26,15 @@ FIX = Fix(
         Rule("copies_into_every_term", aten("copy copy_ _foreach_copy_"), concerns="Partial"),
         Rule("divides_by_term", aten("div div_ _foreach_div _foreach_div_"), concerns="Partial"),
         *Reroute.everywhere("divide_number_by_total", aten("div.Tensor")),
-        Rule("compares_terms", _EXTREMA, concerns="Partial"),
+        Rule("does_not_commute", _EXTREMA + aten("new_ones new_full"), concerns="Partial"),
         Rule("thresholds_out_of_order", aten("threshold threshold_"), concerns="Partial"),
-        Rule("fills_every_term", aten("new_ones new_full"), concerns="Partial"),
-        Decorate(
+        Edit(
             "torch.distributed.tensor.placement_types:Partial._partition_value",
-            by="split_into_copies",
-            releases=Releases("2.9", "2.9"),
+            "split_into_copies",
+            Releases("2.9", "2.9"),
+            before=raise_of(using="reduce_op"),
         ),
     ),
-    requires=("partial-in-place",),
+    # The rules can replicate the tensor that an op writes to.
+    requires=("in-place-redistribution",),
 )

@@ -1,33 +1,28 @@
 """Each rule says whether an op would run on the ranks' terms although it does not distribute over their reduction."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._collective_utils import redistribute_cost
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Partial, _StridedShard
 
-from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
+from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, commutes, pending_reduction
 from dtensor_fixes.sharding.plans import Plan, reduced
 from dtensor_fixes.sharding.shard_sizes import sharded_dim
 from dtensor_fixes.sharding.writes import into_placements
 
 
-def split_into_copies(partition: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """For a release that can only split a value into a sum: an input that was reduced first may meet any other."""
+def split_into_copies(self: Partial, tensor: torch.Tensor) -> torch.Tensor:  # type: ignore[return]
+    # Reducing copies of a value in one of these ways gives that value.
+    if self.reduce_op in IDEMPOTENT_REDUCTIONS:
+        return tensor
 
-    @functools.wraps(partition)
-    def partition_or_copy(self: Partial, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> torch.Tensor:
-        if self.reduce_op in IDEMPOTENT_REDUCTIONS:
-            return tensor
-        return partition(self, tensor, mesh, mesh_dim)
 
-    return partition_or_copy
+def does_not_commute(plan: Plan, mesh_dim: int) -> bool:
+    return not commutes(plan.schema.op, plan.outputs[0].placements[mesh_dim])
 
 
 def relabels_terms(plan: Plan, mesh_dim: int) -> bool:
@@ -41,9 +36,9 @@ def turns_shard_into_terms(plan: Plan, mesh_dim: int) -> bool:
     if plan.given[0].mesh.size(mesh_dim) == 1:
         return False
     for given, used in zip(plan.given, plan.used):
-        if sharded_dim(given, mesh_dim) is not None and used.placements[mesh_dim].is_partial():
-            if not _can_make_terms(given, used, mesh_dim):
-                return True
+        becomes_terms = sharded_dim(given, mesh_dim) is not None and used.placements[mesh_dim].is_partial()
+        if becomes_terms and not _can_make_terms(given, used, mesh_dim):
+            return True
     return False
 
 
@@ -65,16 +60,12 @@ def hides_reduction(plan: Plan, mesh_dim: int) -> bool:
 
 def adds_to_every_term(plan: Plan, mesh_dim: int) -> bool:
     """An operand that is not split into terms, such as a number, would count once for each rank."""
-    return fills_every_term(plan, mesh_dim) and _reductions(plan.used, mesh_dim) != ["sum", "sum"]
+    return does_not_commute(plan, mesh_dim) and _reductions(plan.used, mesh_dim) != ["sum", "sum"]
 
 
 def copies_into_every_term(plan: Plan, mesh_dim: int) -> bool:
     """The source is a tensor that is not split into terms, or a number."""
-    return fills_every_term(plan, mesh_dim) and not any(_reductions(plan.used, mesh_dim)[1:])
-
-
-def fills_every_term(plan: Plan, mesh_dim: int) -> bool:
-    return _result_reduction(plan, mesh_dim) not in (None, *IDEMPOTENT_REDUCTIONS)
+    return does_not_commute(plan, mesh_dim) and not any(_reductions(plan.used, mesh_dim)[1:])
 
 
 def divides_by_term(plan: Plan, mesh_dim: int) -> bool:
@@ -90,10 +81,6 @@ def divide_number_by_total(op: torch._ops.OpOverload, args: tuple[Any, ...], kwa
     total = reduced(divisor._spec)
     local = into_placements(divisor._local_tensor, divisor._spec, total)
     return op(dividend, DTensor(local, total, requires_grad=False))
-
-
-def compares_terms(plan: Plan, mesh_dim: int) -> bool:
-    return _result_reduction(plan, mesh_dim) not in (None, "max", "min")
 
 
 def thresholds_out_of_order(plan: Plan, mesh_dim: int) -> bool:

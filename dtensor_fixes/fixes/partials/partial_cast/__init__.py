@@ -20,5 +20,6 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#172696",),
     patches=(Rule("casts_terms", except_ops=_SHAPE_READERS, concerns="Partial"),),
-    requires=("dtype-cache-key", "gathered-view-writes", "integer-partial", "partial-in-place"),
+    # The rule judges a plan by its dtype, and can replicate the tensor that an op writes to.
+    requires=("dtype-cache-key", "in-place-redistribution"),
 )

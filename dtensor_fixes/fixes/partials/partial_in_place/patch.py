@@ -3,22 +3,20 @@ from typing import Any
 import torch
 from torch.distributed.tensor._api import DTensor
 
-from dtensor_fixes.sharding.partials import IDEMPOTENT_REDUCTIONS, pending_reduction
+from dtensor_fixes.sharding.partials import commutes, pending_reduction
 from dtensor_fixes.sharding.plans import Plan, reduced
 from dtensor_fixes.sharding.writes import into_placements
 
-_FILLED_AS_THEY_ARE = (None, *IDEMPOTENT_REDUCTIONS)
-
 
 def fills_terms(plan: Plan, mesh_dim: int) -> bool:
-    return pending_reduction(plan.used[0].placements[mesh_dim]) not in _FILLED_AS_THEY_ARE
+    return not commutes(plan.schema.op, plan.used[0].placements[mesh_dim])
 
 
 def fill_with_terms(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     tensor, value = args
     if tensor.device_mesh.get_coordinate() is None:
         return tensor  # this rank has no term
-    if all(pending_reduction(placement) in _FILLED_AS_THEY_ARE for placement in tensor.placements):
+    if all(commutes(op, placement) for placement in tensor.placements):
         return NotImplemented
     local = into_placements(torch.full_like(tensor._local_tensor, value), reduced(tensor._spec), tensor._spec)
     terms = DTensor(local, tensor._spec, requires_grad=False)

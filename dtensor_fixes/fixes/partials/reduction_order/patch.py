@@ -1,45 +1,29 @@
-from collections.abc import Collection
-
 import torch
 
-from dtensor_fixes.sharding.partials import LINEAR_REDUCTIONS, norm_reduction, pending_reduction
+from dtensor_fixes.sharding.partials import commutes, norm_reduction, pending_reduction
 from dtensor_fixes.sharding.plans import Plan
 from dtensor_fixes.sharding.shard_sizes import has_equal_shards, sharded_dim
 
 
-def sums_out_of_order(plan: Plan, mesh_dim: int) -> bool:
-    return _leaves_other_than(LINEAR_REDUCTIONS, plan, mesh_dim)
+def reduces_out_of_order(plan: Plan, mesh_dim: int) -> bool:
+    result = plan.outputs[0].placements[mesh_dim]
+    # Indices, the second result of max and min, cannot be combined at all.
+    if result.is_partial() and len(plan.outputs) > 1:
+        return True
+    return not commutes(plan.schema.op, result)
 
 
 def averages_out_of_order(plan: Plan, mesh_dim: int) -> bool:
+    """The mean of the shards' means is the whole mean only if the shards are equally long."""
     dim = sharded_dim(plan.used[0], mesh_dim)
-    if (
-        dim is not None
-        and plan.outputs[0].placements[mesh_dim].is_partial()
-        and not has_equal_shards(plan.used[0], dim)
-    ):
+    is_pending = plan.outputs[0].placements[mesh_dim].is_partial()
+    if is_pending and dim is not None and not has_equal_shards(plan.used[0], dim):
         return True
-    return sums_out_of_order(plan, mesh_dim)
+    return reduces_out_of_order(plan, mesh_dim)
 
 
-def multiplies_out_of_order(plan: Plan, mesh_dim: int) -> bool:
-    return _leaves_other_than({"product"}, plan, mesh_dim)
-
-
-def maximizes_out_of_order(plan: Plan, mesh_dim: int) -> bool:
-    return _leaves_other_than({"max"}, plan, mesh_dim)
-
-
-def minimizes_out_of_order(plan: Plan, mesh_dim: int) -> bool:
-    return _leaves_other_than({"min"}, plan, mesh_dim)
-
-
-def combines_any_wrongly(plan: Plan, mesh_dim: int) -> bool:
-    return _leaves_other_than({"sum", "max"}, plan, mesh_dim) or _leaves_numbers(plan, mesh_dim)
-
-
-def combines_all_wrongly(plan: Plan, mesh_dim: int) -> bool:
-    return _leaves_other_than({"product", "min"}, plan, mesh_dim) or _leaves_numbers(plan, mesh_dim)
+def combines_truths_wrongly(plan: Plan, mesh_dim: int) -> bool:
+    return reduces_out_of_order(plan, mesh_dim) or _leaves_numbers(plan, mesh_dim)
 
 
 def takes_norm_of_terms(plan: Plan, mesh_dim: int) -> bool:
@@ -49,12 +33,6 @@ def takes_norm_of_terms(plan: Plan, mesh_dim: int) -> bool:
         return False
     order = plan.schema.args_schema[1] if len(plan.schema.args_schema) > 1 else None
     return left_pending != norm_reduction(2 if order is None else order)
-
-
-def _leaves_other_than(commuting: Collection[str], plan: Plan, mesh_dim: int) -> bool:
-    left_pending = pending_reduction(plan.outputs[0].placements[mesh_dim])
-    # Indices, the second result of max and min, cannot be combined at all.
-    return left_pending is not None and (left_pending not in commuting or len(plan.outputs) > 1)
 
 
 def _leaves_numbers(plan: Plan, mesh_dim: int) -> bool:
