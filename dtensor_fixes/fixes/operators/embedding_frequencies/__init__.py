@@ -16,5 +16,6 @@ FIX = Fix(
         Rule("counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
         StrategyFilter("counts_all_tokens", _BACKWARD),
     ),
+    # Up to 2.10, scale_grad_by_freq is not in the key of the cached plan.
     requires=("shape-cache-key",),
 )

@@ -12,10 +12,11 @@ from dtensor_fixes.sharding.shard_sizes import sharded_dim
 def counts_all_tokens(mesh: DeviceMesh, op_schema: OpSchema, input_specs: list[DTensorSpec], output_specs: Any) -> bool:
     """A token's frequency is that among all indices, which a shard of them does not tell."""
     scale_grad_by_freq = op_schema.args_schema[4]
-    is_sound = not scale_grad_by_freq or not any(_is_split(input_specs[1], mesh_dim) for mesh_dim in range(mesh.ndim))
-    if not is_sound:
-        note_dropped("embedding-frequencies", op_schema.op, input_specs, "the tokens are not sharded")
-    return is_sound
+    for mesh_dim in range(mesh.ndim):
+        if scale_grad_by_freq and _is_split(input_specs[1], mesh_dim):
+            note_dropped("embedding-frequencies", op_schema.op, input_specs, "the tokens are not sharded")
+            return False
+    return True
 
 
 def counts_own_tokens(plan: Plan, mesh_dim: int) -> bool:
