@@ -1,6 +1,6 @@
 from dtensor_fixes.patching.anchors import assignment_to
 from dtensor_fixes.patching.record import Edit, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
+from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Stage, Step
 
 _GATHER = "torch.distributed.tensor._ops._tensor_ops:gather_single_dim_strategy"
 _SCATTER_ADD = "torch.distributed.tensor._ops._tensor_ops:scatter_add_single_dim_strategy"
@@ -19,7 +19,8 @@ FIX = Fix(
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule(
+        Step(
+            Stage.REVIEW,
             "pairs_other_rows",
             aten("gather.default scatter_add.default scatter_add_.default"),
             releases=FULL_MESH_STRATEGIES,

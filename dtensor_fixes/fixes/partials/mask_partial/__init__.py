@@ -1,6 +1,6 @@
 from dtensor_fixes.patching.anchors import TOP_LEVEL, assignment_to, return_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Rule
+from dtensor_fixes.sharding.kinds import EXPAND, FULL_MESH_STRATEGIES, REVIEW_ONLY, SINGLE_DIM_STRATEGIES, Stage, Step
 
 _LOOKUPS = aten("embedding gather")
 _FOLLOW = "torch.distributed.tensor._ops._tensor_ops:_derive_follow_placements_from_tuple_strategy"
@@ -23,8 +23,8 @@ FIX = Fix(
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule("looks_up_in_scattered_rows", _LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
-        Rule("masks_values", except_ops=_LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
+        Step(Stage.REVIEW, "looks_up_in_scattered_rows", _LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
+        Step(Stage.REVIEW, "masks_values", except_ops=_LOOKUPS, concerns="Partial", releases=FULL_MESH_STRATEGIES),
         Edit(EXPAND, "skip_misused_mask", SINGLE_DIM_STRATEGIES, before=assignment_to("redistribute_cost")),
         Edit(
             _FOLLOW,

@@ -1,6 +1,6 @@
 from dtensor_fixes.patching.anchors import START, argument_of, assignment_to, branch_on, call_of, raise_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
-from dtensor_fixes.sharding.kinds import EXPAND, Rule
+from dtensor_fixes.sharding.kinds import EXPAND, Stage, Step
 
 _API = "torch.distributed.tensor._api"
 _CHECK = "torch.distributed.tensor._utils:assert_no_mixed_partial_types"
@@ -36,7 +36,7 @@ FIX = Fix(
         Edit(_CHECK, "tell_norms_from_sums", _CHECKED, replace=argument_of(call_of("add", using="reduce_op"), 0)),
         Edit(_CHECK, "explain_the_mix", _CHECKED, replace=raise_of()),
         Edit(EXPAND, "skip_mixes", Releases("2.9", "2.11"), before=assignment_to("redistribute_cost")),
-        Rule("takes_part_in_mix", concerns="Partial"),
+        Step(Stage.REVIEW, "takes_part_in_mix", concerns="Partial"),
     ),
     # The rule can replicate the tensor that an op writes to.
     requires=("in-place-redistribution",),
