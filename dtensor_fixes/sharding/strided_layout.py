@@ -5,12 +5,13 @@ over TP, it records an order of plain cuts. Anywhere else it interleaves, and cu
 For sizes that divide evenly both readings give the same rows.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
-from dtensor_fixes.geometry import Cut, Integer, cut_order
+from dtensor_fixes.geometry import Cut, Integer, cut_order, divides
 
 
 class MeshCut(NamedTuple):
@@ -44,6 +45,26 @@ def mesh_cuts(placements: Sequence[Placement], mesh_shape: Sequence[int], ndim: 
             plain = Shard(dim)
             cuts[dim] = [MeshCut(mesh_dims[position], plain) for position in order]
     return cuts
+
+
+def cuts_in_order(placements: Sequence[Placement], mesh_shape: Sequence[int], ndim: int) -> list[MeshCut]:
+    """The cuts of all dimensions, to be made one after the other."""
+    return [cut for cuts in mesh_cuts(placements, mesh_shape, ndim).values() for cut in cuts]
+
+
+def order_sensitive_cuts(
+    placements: Sequence[Placement], mesh_shape: Sequence[int], shape: Sequence[Integer]
+) -> list[MeshCut]:
+    """The cuts of those dimensions on which going from left to right can give other rows."""
+    if not has_strided_shard(placements):
+        return []
+    sensitive = []
+    for dim, cuts in mesh_cuts(placements, mesh_shape, len(shape)).items():
+        mesh_dims = [cut.mesh_dim for cut in cuts]
+        shards = math.prod(mesh_shape[mesh_dim] for mesh_dim in mesh_dims)
+        if mesh_dims != sorted(mesh_dims) and dim < len(shape) and not divides(shards, shape[dim]):
+            sensitive += cuts
+    return sensitive
 
 
 def has_interleaved_cut(cuts_by_dim: dict[int, list[MeshCut]]) -> bool:

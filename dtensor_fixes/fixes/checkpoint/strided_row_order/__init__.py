@@ -1,4 +1,8 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import assignment_to, loop_over, value_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_OFFSET = "torch.distributed.tensor._utils:_compute_local_shape_and_global_offset"
+_CHUNKS = "torch.distributed.tensor._utils:_compute_local_shape_and_chunks"
 
 FIX = Fix(
     id="strided-row-order",
@@ -14,13 +18,9 @@ FIX = Fix(
     ),
     affected=Releases("2.10"),
     patches=(
-        Decorate(
-            "torch.distributed.tensor._utils:_compute_local_shape_and_global_offset", by="with_mesh_dims_in_cut_order"
-        ),
-        Decorate(
-            "torch.distributed.tensor._utils:_compute_local_shape_and_chunks",
-            by="with_chunks_in_cut_order",
-            releases=Releases("2.16"),
-        ),
+        Edit(_OFFSET, "in_cut_order", replace=value_of(loop_over("placements"))),
+        Edit(_OFFSET, "note_other_offsets", before=assignment_to("local_shape")),
+        Edit(_CHUNKS, "in_cut_order_if_uneven", Releases("2.16"), replace=value_of(loop_over("placements"))),
+        Edit(_CHUNKS, "fill_up_with_empty_chunks", Releases("2.16"), after=assignment_to("num_chunks")),
     ),
 )

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import loop_over
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="strided-distribute-order",
@@ -14,5 +15,9 @@ FIX = Fix(
         "sizes take the same path as before."
     ),
     affected=Releases("2.9"),
-    patches=(Decorate("torch.distributed.tensor._api:distribute_tensor", by="distributing_in_cut_order"),),
+    patches=(
+        Edit(
+            "torch.distributed.tensor._api:distribute_tensor", "cut_uneven_dims_last", replace=loop_over("placements")
+        ),
+    ),
 )
