@@ -1,4 +1,7 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import argument_of, branch_on, call_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
+
+_MODULE = "torch.distributed.tensor._redistribute"
 
 FIX = Fix(
     id="flattened-collectives",
@@ -16,16 +19,16 @@ FIX = Fix(
     affected=Releases("2.11"),
     reports=("pytorch/pytorch#194457",),
     patches=(
-        Decorate("torch.distributed.tensor._redistribute:_gen_transform_infos_non_cached", by="with_global_shape"),
-        Decorate(
-            "torch.distributed.tensor._redistribute:_optimize_transform_infos",
-            by="merge_only_where_exact",
-            reads=(
-                *attributes(
-                    "torch.distributed.tensor._redistribute:_TransformInfo", "mesh_dim src_dst_placements logical_shape"
-                ),
-                *attributes("torch.distributed.device_mesh:DeviceMesh", "_flatten_mapping"),
-            ),
+        Edit(
+            f"{_MODULE}:redistribute_local_tensor",
+            "with_global_shape",
+            replace=argument_of(call_of("_optimize_transform_infos"), 0),
+        ),
+        Edit(
+            f"{_MODULE}:_optimize_transform_infos",
+            "merge_only_where_exact",
+            after=branch_on("flattened_mesh"),
+            reads=attributes(f"{_MODULE}:_TransformInfo", "mesh_dim src_dst_placements logical_shape"),
         ),
     ),
 )

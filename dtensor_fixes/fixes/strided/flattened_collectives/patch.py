@@ -2,11 +2,12 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Partial, Placement, Shard, _StridedShard
 
 from dtensor_fixes.geometry import divides
@@ -24,63 +25,42 @@ class TransformPlan(list[Any]):
         self.global_shape = global_shape
 
 
-def with_global_shape(generate: Callable[..., list[TransformStep]]) -> Callable[..., list[TransformStep]]:
-    @functools.wraps(generate)
-    def generate_plan(src_spec: Any, *args: Any, **kwargs: Any) -> list[TransformStep]:
-        return TransformPlan(generate(src_spec, *args, **kwargs), src_spec.shape)
-
-    return generate_plan
+def with_global_shape(original: list[TransformStep], current_spec: DTensorSpec) -> TransformPlan:
+    return TransformPlan(original, current_spec.shape)
 
 
-def merge_only_where_exact(optimize: Callable[..., list[TransformStep]]) -> Callable[..., list[TransformStep]]:
-    @functools.wraps(optimize)
-    def optimize_exact_runs(
-        transform_infos: list[TransformStep],
-        device_mesh: DeviceMesh,
-        src_placements: tuple[Placement, ...],
-        dst_placements: tuple[Placement, ...],
-    ) -> list[TransformStep]:
-        if len(transform_infos) < 2 or not device_mesh._get_root_mesh()._flatten_mapping:
-            return optimize(transform_infos, device_mesh, src_placements, dst_placements)
-
-        global_shape = getattr(transform_infos, "global_shape", None)
-        placements = list(src_placements)
-        optimized = []
-        for _, steps in itertools.groupby(transform_infos, key=_kind_of_step):
-            run = list(steps)
-            if len(run) > 1 and _merge_is_exact(run, device_mesh, placements, global_shape):
-                merged = optimize(_with_one_logical_shape(run), device_mesh, src_placements, dst_placements)
-                optimized += merged if len(merged) == 1 else run
-            else:
-                if len(run) > 1 and not run[0].src_dst_placements[0].is_replicate():
-                    note_effect(
-                        "flattened-collectives",
-                        "redistribute",
-                        f"{src_placements} -> {dst_placements}: one collective per mesh dimension",
-                    )
-                optimized += run
-            for step in run:
-                placements[step.mesh_dim] = step.src_dst_placements[1]
-        return optimized
-
-    return optimize_exact_runs
+def merge_only_where_exact(
+    infos: list[TransformStep],
+    transform_infos: list[TransformStep],
+    device_mesh: DeviceMesh,
+    src_placements: tuple[Placement, ...],
+    dst_placements: tuple[Placement, ...],
+) -> Any:
+    # The flattened mesh may cut differently: 9 rows over 2x2 are 3, 2, 2, 2, but over 4 they are 3, 3, 3, 0.
+    placements = _placements_before(infos[0], transform_infos, src_placements)
+    if not _merge_is_exact(infos, device_mesh, placements, getattr(transform_infos, "global_shape", None)):
+        note_effect(
+            "flattened-collectives",
+            "redistribute",
+            f"{src_placements} -> {dst_placements}: one collective per mesh dimension",
+        )
+        return None, "inexact"
+    # Finding the outermost shape by comparing sizes, as below, would guard on an unbacked one.
+    outermost_shape = _outermost_step(infos).logical_shape
+    infos = [dataclasses.replace(info, logical_shape=outermost_shape) for info in infos]
 
 
-def _kind_of_step(step: TransformStep) -> tuple[Placement, Placement]:
-    """Consecutive steps of one kind are candidates for a merge. An average merges with a sum."""
-    source, target = step.src_dst_placements
-    is_average = type(source) is Partial and source.reduce_op == "avg"
-    return Partial() if is_average else source, target
+def _placements_before(step: TransformStep, plan: list[TransformStep], source: Sequence[Placement]) -> list[Placement]:
+    placements = list(source)
+    for earlier in plan:
+        if earlier is step:
+            break
+        placements[earlier.mesh_dim] = earlier.src_dst_placements[1]
+    return placements
 
 
 def _outermost_step(run: list[TransformStep]) -> TransformStep:
     return min(run, key=lambda step: step.mesh_dim)
-
-
-def _with_one_logical_shape(run: list[TransformStep]) -> list[TransformStep]:
-    """The optimizer finds the outermost step by comparing sizes, which would guard on an unbacked one."""
-    shape = _outermost_step(run).logical_shape
-    return [dataclasses.replace(step, logical_shape=shape) for step in run]
 
 
 def _merge_is_exact(
@@ -99,13 +79,13 @@ def _merge_is_exact(
     if global_shape is None:  # steps that did not come from the planner
         return _cuts_agree(_outermost_step(run).logical_shape[shard.dim], (), counts)
 
-    outer = [
-        (mesh.size(mesh_dim), placement)
-        for mesh_dim, placement in enumerate(placements)
-        if mesh_dim not in mesh_dims and isinstance(placement, (Shard, _StridedShard)) and placement.dim == shard.dim
-    ]
-    outer_counts = tuple(count for count, _ in outer)
-    split_factors = [placement.split_factor for _, placement in outer if isinstance(placement, _StridedShard)]
+    outer_counts: tuple[int, ...] = ()
+    split_factors = []
+    for mesh_dim, placement in enumerate(placements):
+        if mesh_dim not in mesh_dims and isinstance(placement, (Shard, _StridedShard)) and placement.dim == shard.dim:
+            outer_counts += (mesh.size(mesh_dim),)
+            if isinstance(placement, _StridedShard):
+                split_factors.append(placement.split_factor)
     if split_factors:
         return divides(math.prod((*split_factors, *outer_counts, *counts)), global_shape[shard.dim])
     return _cuts_agree(global_shape[shard.dim], outer_counts, counts)

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="strided-gather-order",
@@ -14,6 +15,10 @@ FIX = Fix(
     ),
     affected=Releases("2.9", "2.9"),
     patches=(
-        Decorate("torch.distributed.tensor._redistribute:_gen_transform_infos_non_cached", by="planning_in_cut_order"),
+        Edit(
+            "torch.distributed.tensor._redistribute:_gen_transform_infos_non_cached",
+            "follow_cut_order",
+            before=assignment_to("initial_logical_shape"),
+        ),
     ),
 )

@@ -1,6 +1,3 @@
-import functools
-from collections.abc import Callable
-
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._redistribute import _TransformInfo
 from torch.distributed.tensor.placement_types import Placement, Replicate
@@ -12,20 +9,18 @@ from dtensor_fixes.sharding.strided_layout import MeshCut, cuts_at, has_interlea
 CutsByDim = dict[int, list[MeshCut]]
 
 
-def planning_in_cut_order(original: Callable[..., list[_TransformInfo]]) -> Callable[..., list[_TransformInfo]]:
-    @functools.wraps(original)
-    def _gen_transform_infos_non_cached(src_spec: DTensorSpec, dst_spec: DTensorSpec) -> list[_TransformInfo]:
-        if not has_strided_shard((*src_spec.placements, *dst_spec.placements)):
-            return original(src_spec, dst_spec)
-        source = mesh_cuts(src_spec.placements, src_spec.mesh.shape, src_spec.ndim)
-        target = mesh_cuts(dst_spec.placements, src_spec.mesh.shape, src_spec.ndim)
-        if has_interleaved_cut(source) or has_interleaved_cut(target):
-            return original(src_spec, dst_spec)  # interleaved rows: there is no order to follow
-        if _plan_in_cut_order(src_spec, dst_spec, source, target):
-            note_move("strided-gather-order", "redistribute", src_spec, dst_spec, "planned in the order of the cuts")
-        return _plan_in_cut_order(src_spec, dst_spec, source, target)
-
-    return _gen_transform_infos_non_cached
+def follow_cut_order(src_spec: DTensorSpec, dst_spec: DTensorSpec) -> list[_TransformInfo]:  # type: ignore[return]
+    if has_strided_shard((*src_spec.placements, *dst_spec.placements)):
+        src_cuts = mesh_cuts(src_spec.placements, src_spec.mesh.shape, src_spec.ndim)
+        dst_cuts = mesh_cuts(dst_spec.placements, src_spec.mesh.shape, src_spec.ndim)
+        # Interleaved rows have no order to follow.
+        if not has_interleaved_cut(src_cuts) and not has_interleaved_cut(dst_cuts):
+            plan = _plan_in_cut_order(src_spec, dst_spec, src_cuts, dst_cuts)
+            if plan:
+                note_move(
+                    "strided-gather-order", "redistribute", src_spec, dst_spec, "planned in the order of the cuts"
+                )
+            return plan
 
 
 def _plan_in_cut_order(

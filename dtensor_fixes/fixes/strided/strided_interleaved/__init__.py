@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import branch_on
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
 
 FIX = Fix(
     id="strided-interleaved",
@@ -8,15 +9,16 @@ FIX = Fix(
         "A spec with a _StridedShard claims by default that its split factors encode an order of mesh dimensions. "
         "The planner raises where they do not, although it can plan for such a layout."
     ),
-    change="The planner is given the spec without that claim wherever the split factors encode no order.",
+    change="Where the split factors encode no order, the planner takes the placements as they are, from left to right.",
     affected=Releases("2.11", "2.11"),
     patches=(
-        Decorate(
+        Edit(
             "torch.distributed.tensor._redistribute:DTensorRedistributePlanner.generate_graph_based_transform_infos",
-            by="plan_interleaved_layouts",
+            "keep_interleaved_placements",
+            before=branch_on("use_strided_shard_as_shard_order"),
             reads=attributes(
                 "torch.distributed.tensor._dtensor_spec:DTensorSpec",
-                "use_strided_shard_as_shard_order _maybe_convert_StridedShard_to_shard_order",
+                "compute_default_shard_order _maybe_convert_StridedShard_to_shard_order",
             ),
         ),
     ),

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
 
 FIX = Fix(
     id="strided-redistribute-order",
@@ -16,9 +17,10 @@ FIX = Fix(
     ),
     affected=Releases("2.11"),
     patches=(
-        Decorate(
+        Edit(
             "torch.distributed.tensor._redistribute:DTensorRedistributePlanner.generate_graph_based_transform_infos",
-            by="planning_with_explicit_order",
+            "make_order_explicit",
+            before=assignment_to("src_placements"),
             reads=attributes(
                 "torch.distributed.tensor._dtensor_spec:DTensorSpec",
                 "shard_order use_strided_shard_as_shard_order is_default_device_order",

@@ -1,7 +1,3 @@
-import functools
-from collections.abc import Callable
-from typing import Any
-
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
 from torch.distributed.tensor.placement_types import Shard, _StridedShard
 
@@ -10,30 +6,26 @@ from dtensor_fixes.sharding.shard_sizes import has_equal_shards
 from dtensor_fixes.sharding.strided_layout import has_interleaved_cut, has_strided_shard, mesh_cuts
 
 
-def planning_with_explicit_order(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def generate_graph_based_transform_infos(
-        self: Any, src_spec: DTensorSpec, dst_spec: DTensorSpec, full_tensor_shape: tuple[int, ...]
-    ) -> Any:
-        if _strided_dim_has_several_cuts(src_spec, dst_spec):
-            if _stock_may_misread(src_spec) or _stock_may_misread(dst_spec):
-                note_move("strided-redistribute-order", "redistribute", src_spec, dst_spec, "planned in cut order")
-            ndim = len(full_tensor_shape)
-            src_spec, dst_spec = _with_explicit_order(src_spec, ndim), _with_explicit_order(dst_spec, ndim)
-        return original(self, src_spec, dst_spec, full_tensor_shape)
-
-    return generate_graph_based_transform_infos
+def make_order_explicit(src_spec: DTensorSpec, dst_spec: DTensorSpec, full_tensor_shape: tuple[int, ...]) -> None:
+    # A view clears use_strided_shard_as_shard_order, so only the placements tell in which order the cuts apply.
+    if _strided_dim_has_several_cuts(src_spec, dst_spec):
+        if _stock_may_misread(src_spec) or _stock_may_misread(dst_spec):
+            note_move("strided-redistribute-order", "redistribute", src_spec, dst_spec, "planned in cut order")
+        src_spec = _with_explicit_order(src_spec, len(full_tensor_shape))
+        dst_spec = _with_explicit_order(dst_spec, len(full_tensor_shape))
 
 
 def _strided_dim_has_several_cuts(*specs: DTensorSpec) -> bool:
     """Whether order can matter: two mesh dimensions shard a strided tensor dimension, before or after."""
-    placed = [(mesh_dim, placement) for spec in specs for mesh_dim, placement in enumerate(spec.placements)]
-    shards = [(mesh_dim, shard) for mesh_dim, shard in placed if isinstance(shard, (Shard, _StridedShard))]
-    return any(
-        isinstance(strided, _StridedShard) and other.dim == strided.dim and other_mesh_dim != mesh_dim
-        for mesh_dim, strided in shards
-        for other_mesh_dim, other in shards
-    )
+    mesh_dims_of: dict[int, set[int]] = {}
+    strided_dims = set()
+    for spec in specs:
+        for mesh_dim, placement in enumerate(spec.placements):
+            if isinstance(placement, (Shard, _StridedShard)):
+                mesh_dims_of.setdefault(placement.dim, set()).add(mesh_dim)
+            if isinstance(placement, _StridedShard):
+                strided_dims.add(placement.dim)
+    return any(len(mesh_dims_of[dim]) > 1 for dim in strided_dims)
 
 
 def _with_explicit_order(spec: DTensorSpec, ndim: int) -> DTensorSpec:
