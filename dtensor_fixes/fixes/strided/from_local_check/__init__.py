@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="from-local-check",
@@ -7,5 +8,11 @@ FIX = Fix(
     cause="Once it is given a shape, it compares no sizes.",
     change="Each rank compares its local shape with its chunk's, and all of them raise if any differs.",
     affected=Releases("2.9"),
-    patches=(Decorate("torch.distributed.tensor._api:_FromTorchTensor.forward", by="checking_local_shape"),),
+    patches=(
+        Edit(
+            "torch.distributed.tensor._api:_FromTorchTensor.forward",
+            "check_local_shape",
+            after=assignment_to("dist_spec"),
+        ),
+    ),
 )

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="local-map-shape",
@@ -10,5 +11,11 @@ FIX = Fix(
         "chunks of that shape are refused on every rank."
     ),
     affected=Releases("2.9"),
-    patches=(Decorate("torch.distributed.tensor.experimental._func_map:_local_map_wrapped", by="with_true_shapes"),),
+    patches=(
+        Edit(
+            "torch.distributed.tensor.experimental._func_map:_local_map_wrapped",
+            "measure_uneven_outputs",
+            before=return_of(using="flat_dist_out"),
+        ),
+    ),
 )

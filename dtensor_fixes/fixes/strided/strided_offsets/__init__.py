@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, Replace
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases, Replace
 
 FIX = Fix(
     id="strided-offsets",
@@ -31,10 +32,11 @@ FIX = Fix(
             by="local_shard_size_and_offset_with_flag",
             releases=Releases("2.10", "2.12"),
         ),
-        Decorate(
+        Edit(
             "torch.distributed.tensor._utils:_get_shard_size_and_offsets",
-            by="without_discarded_offsets",
-            releases=Releases("2.10", "2.12"),
+            "skip_discarded_offsets",
+            Releases("2.10", "2.12"),
+            replace=assignment_to("kwargs['return_first_offset']"),
         ),
     ),
     witnesses=("torch.distributed.tensor.placement_types:_StridedShard._split_tensor",),

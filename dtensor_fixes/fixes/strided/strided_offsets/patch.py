@@ -1,11 +1,9 @@
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
 from torch.distributed._local_tensor import maybe_run_for_local_tensor
-from torch.distributed.tensor.placement_types import Placement, _StridedShard
+from torch.distributed.tensor.placement_types import _StridedShard
 
 from dtensor_fixes.geometry import Cut, Integer, depends_on_data, shard_runs, shard_size, size_and_first_index
 from dtensor_fixes.offset_mode import OffsetMode
@@ -47,24 +45,8 @@ def local_shard_size_and_offset_with_flag(
     return _size_and_offsets(self, curr_local_size, num_chunks, rank, OffsetMode(offset_mode))
 
 
-def without_discarded_offsets(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def _get_shard_size_and_offsets(
-        curr_local_size: Integer,
-        mesh_dim_size: int,
-        rank: Integer,
-        placement: Placement,
-        previous_offsets: torch.Tensor | None,
-        zero_global_offset: Integer,
-        skip_offset: bool,
-    ) -> Any:
-        if skip_offset and isinstance(placement, _StridedShard):
-            return local_shard_size_and_offset(placement, curr_local_size, mesh_dim_size, rank, OffsetMode.NONE)
-        return original(
-            curr_local_size, mesh_dim_size, rank, placement, previous_offsets, zero_global_offset, skip_offset
-        )
-
-    return _get_shard_size_and_offsets
+def skip_discarded_offsets(kwargs: dict[str, Any], skip_offset: bool) -> None:
+    kwargs["offset_mode"] = OffsetMode.NONE if skip_offset else OffsetMode.ALL
 
 
 def _size_and_offsets(
@@ -90,7 +72,7 @@ def _known_int(value: Integer) -> int:
     known = value.node.maybe_as_int() if isinstance(value, torch.SymInt) else value
     if known is None:
         raise ValueError(
-            f"Cannot list every offset of a strided shard whose length depends on the symbolic value {value}. "
-            "Pass FIRST or NONE as the offset_mode, or make the dimension static."
+            "strided-offsets: cannot list every offset of a strided shard whose length depends on the symbolic value "
+            f"{value}. Pass FIRST or NONE as the offset_mode, or make the dimension static."
         )
     return known

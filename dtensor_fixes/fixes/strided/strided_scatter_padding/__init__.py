@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="strided-scatter-padding",
@@ -11,6 +12,7 @@ FIX = Fix(
     change="The shards are padded to the length of the longest, as Shard's are.",
     affected=Releases("2.10"),
     patches=(
-        Decorate("torch.distributed.tensor.placement_types:_StridedShard._split_tensor", by="with_padded_shards"),
+        # Last of all, so that it finds nothing to add to shards that torch has padded itself.
+        Edit("torch.distributed.tensor.placement_types:_StridedShard._split_tensor", "pad_shards", before=return_of()),
     ),
 )
