@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import START, return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
 
 _READER = "torch.distributed.checkpoint.filesystem:FileSystemReader"
 
@@ -18,11 +19,12 @@ FIX = Fix(
     workaround="The files are wrong already. The reader tells them by the pattern of their labels.",
     affected=Releases("2.9"),
     patches=(
-        Decorate(
+        Edit(
             f"{_READER}.read_metadata",
-            by="relabelling_chunks",
+            "relabel_chunks",
+            before=return_of(),
             reads=attributes(_READER, "fs path transforms _slice_file"),
         ),
-        Decorate(f"{_READER}.prepare_local_plan", by="refusing_incomplete_tensors"),
+        Edit(f"{_READER}.prepare_local_plan", "refuse_incomplete_tensors", before=START),
     ),
 )

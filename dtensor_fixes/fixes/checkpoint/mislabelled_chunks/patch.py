@@ -9,12 +9,11 @@ the chunks then still have the rows in order. But chunks that are labelled empty
 only one of them is written.
 """
 
-import functools
 import io
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata, MetadataIndex, TensorStorageMetadata
@@ -23,82 +22,103 @@ from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, ReadIte
 from dtensor_fixes.patching.effects import note_effect
 
 
-def relabelling_chunks(original: Callable[..., Metadata]) -> Callable[..., Metadata]:
-    @functools.wraps(original)
-    def read_metadata(self: Any, *args: Any, **kwargs: Any) -> Metadata:
-        metadata = original(self, *args, **kwargs)
-        self._incomplete_tensors = {}
-        for fqn, entry in metadata.state_dict_metadata.items():
-            for dim in _ragged_dims(entry) if isinstance(entry, TensorStorageMetadata) else ():
-                for chunks in _lines_along(entry.chunks, dim):
-                    _relabel_if_wrong(self, metadata, fqn, chunks, dim)
-        return metadata
-
-    return read_metadata
+class _StoredChunk(NamedTuple):
+    shape: torch.Size  # of the data, whatever the label says
+    location: Any  # its value in `Metadata.storage_data`
 
 
-def refusing_incomplete_tensors(original: Callable[..., LoadPlan]) -> Callable[..., LoadPlan]:
-    """Only when one is wanted: the rest of the checkpoint is sound."""
-
-    @functools.wraps(original)
-    def prepare_local_plan(self: Any, plan: LoadPlan) -> LoadPlan:
-        incomplete = getattr(self, "_incomplete_tensors", {})
-        for item in plan.items if incomplete else ():
-            if item.storage_index.fqn in incomplete:
-                raise ValueError(incomplete[item.storage_index.fqn])
-        return original(self, plan)
-
-    return prepare_local_plan
+def relabel_chunks(self: Any, metadata: Metadata) -> None:
+    self._incomplete_tensors = {}
+    for fqn, entry in metadata.state_dict_metadata.items():
+        if isinstance(entry, TensorStorageMetadata):
+            _repair_tensor(self, metadata, fqn)
 
 
-def _ragged_dims(entry: TensorStorageMetadata) -> Iterator[int]:
-    """The dimensions along which several chunks are short. A plain `Shard` leaves one at most."""
+def refuse_incomplete_tensors(self: Any, plan: LoadPlan) -> None:
+    # Only when one is wanted, since the rest of the checkpoint is sound. A subclass may read the metadata itself.
+    incomplete_tensors = getattr(self, "_incomplete_tensors", {})
+    for item in plan.items:
+        if item.storage_index.fqn in incomplete_tensors:
+            raise ValueError(incomplete_tensors[item.storage_index.fqn])
+
+
+def _repair_tensor(reader: Any, metadata: Metadata, fqn: str) -> None:
+    """The cheap tests come first, so that a sound checkpoint is rarely opened here."""
+    entry = metadata.state_dict_metadata[fqn]
     for dim in range(len(entry.size)):
-        lengths = [chunk.sizes[dim] for chunk in entry.chunks]
-        if lengths and len(lengths) - lengths.count(max(lengths)) - lengths.count(0) > 2:
-            yield dim
+        if not _has_several_short_chunks(entry.chunks, dim):
+            continue
+        for line in _lines_along(entry.chunks, dim):
+            if _is_mislabelled(reader, metadata, fqn, line, dim):
+                note_effect(
+                    "mislabelled-chunks",
+                    "checkpoint",
+                    f"the chunks of '{fqn}' are read by their stored sizes, not their labels",
+                )
+                _relabel_line(reader, metadata, fqn, line, dim)
+
+
+def _has_several_short_chunks(chunks: list[ChunkStorageMetadata], dim: int) -> bool:
+    """A plain `Shard` leaves one at most, and the last TP shard of a mislabelled tensor three or more."""
+    lengths = [chunk.sizes[dim] for chunk in chunks]
+    longest = max(lengths, default=0)
+    return sum(0 < length < longest for length in lengths) >= 3
 
 
 def _lines_along(chunks: list[ChunkStorageMetadata], dim: int) -> list[list[ChunkStorageMetadata]]:
     """The chunks that differ only along `dim`, in order."""
     lines = defaultdict(list)
     for chunk in sorted(chunks, key=lambda chunk: chunk.offsets[dim]):
-        lines[_with_entry(chunk.offsets, dim, 0), _with_entry(chunk.sizes, dim, 0)].append(chunk)
+        cross_section = _with_entry(chunk.offsets, dim, 0), _with_entry(chunk.sizes, dim, 0)
+        lines[cross_section].append(chunk)
     return list(lines.values())
 
 
-def _relabel_if_wrong(reader: Any, metadata: Metadata, fqn: str, chunks: list[ChunkStorageMetadata], dim: int) -> None:
-    filled = [chunk for chunk in chunks if chunk.sizes[dim]]
-    # A rank is left empty only by chunks no longer than their number, and the last TP shard has three shorter ones.
-    if len(filled) < 4 or not filled[-3].sizes[dim] < filled[0].sizes[dim] <= len(filled):
-        return
-    if _stored_shape(reader, metadata, fqn, filled[-1]) in (None, tuple(filled[-1].sizes)):
-        return
-    note_effect(
-        "mislabelled-chunks", "checkpoint", f"the chunks of '{fqn}' are read by their stored sizes, not their labels"
-    )
-    shapes = [_stored_shape(reader, metadata, fqn, chunk) for chunk in chunks]
+def _is_mislabelled(reader: Any, metadata: Metadata, fqn: str, line: list[ChunkStorageMetadata], dim: int) -> bool:
+    filled = [chunk for chunk in line if chunk.sizes[dim] > 0]
+    if len(filled) < 4:
+        return False
+    # The last TP shard has at least three chunks that are shorter than the first: 2, 2, 1, 1, 1 for seven rows.
+    first_length = filled[0].sizes[dim]
+    if filled[-3].sizes[dim] >= first_length:
+        return False
+    # torch.chunk leaves a rank empty only if the chunks are no longer than their number.
+    if first_length > len(filled):
+        return False
+    last = filled[-1]
+    shape = _stored_shape(reader, metadata, fqn, last)
+    return shape is not None and shape != last.sizes
+
+
+def _relabel_line(reader: Any, metadata: Metadata, fqn: str, line: list[ChunkStorageMetadata], dim: int) -> None:
     entry = metadata.state_dict_metadata[fqn]
-    stored = sum(shape[dim] for shape in shapes if shape is not None)
-    if stored != entry.size[dim]:
+    stored = []
+    for chunk in line:
+        shape = _stored_shape(reader, metadata, fqn, chunk)
+        if shape is not None and shape[dim] > 0:
+            stored.append(_StoredChunk(shape, metadata.storage_data[MetadataIndex(fqn, chunk.offsets)]))
+
+    stored_length = sum(chunk.shape[dim] for chunk in stored)
+    if stored_length != entry.size[dim]:
         reader._incomplete_tensors[fqn] = (
-            f"The checkpoint has only {stored} of the {entry.size[dim]} indices of '{fqn}' along dimension {dim}. "
-            "Torch drops some when it saves certain FSDP + TP parameters whose size does not divide evenly. They "
-            "cannot be recovered; take this key out of the state dict to load the rest."
+            f"mislabelled-chunks: the checkpoint has only {stored_length} of the {entry.size[dim]} indices of '{fqn}' "
+            f"along dimension {dim}. Torch drops some when it saves certain FSDP + TP parameters whose size does not "
+            "divide evenly. They cannot be recovered; take this key out of the state dict to load the rest."
         )
         return
 
-    locations = [metadata.storage_data.pop(MetadataIndex(fqn, chunk.offsets)) for chunk in chunks]
-    relabelled = set(map(id, chunks))
-    entry.chunks = [chunk for chunk in entry.chunks if id(chunk) not in relabelled]
-    parts = [(shape, location) for shape, location in zip(shapes, locations) if shape is not None and shape[dim]]
-    # The chunk that was labelled empty comes last, unless it is the longer one: only the very last can be short.
-    parts[-2:] = sorted(parts[-2:], key=lambda part: -part[0][dim])
+    # The chunk that was labelled empty sorts last. Only the very last rows can be short, so a longer one goes before.
+    if len(stored) > 1 and stored[-1].shape[dim] > stored[-2].shape[dim]:
+        stored[-2], stored[-1] = stored[-1], stored[-2]
+
+    entry.chunks = [chunk for chunk in entry.chunks if chunk not in line]
+    for chunk in line:
+        del metadata.storage_data[MetadataIndex(fqn, chunk.offsets)]
     start = 0
-    for shape, location in parts:
-        offsets = _with_entry(chunks[0].offsets, dim, start)
-        metadata.storage_data[MetadataIndex(fqn, offsets)] = location
+    for shape, location in stored:
+        offsets = _with_entry(line[0].offsets, dim, start)
         entry.chunks.append(ChunkStorageMetadata(offsets, shape))
+        metadata.storage_data[MetadataIndex(fqn, offsets)] = location
         start += shape[dim]
 
 
