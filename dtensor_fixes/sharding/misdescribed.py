@@ -10,7 +10,7 @@ import math
 from typing import Any
 
 from torch.distributed.tensor import DTensor
-from torch.distributed.tensor.placement_types import Placement
+from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
 from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, split_factor_of
 
@@ -48,8 +48,8 @@ def may_be_misdescribed(layout: Layout) -> bool:
         cuts = [cut for cut in cuts if mesh_shape[cut.mesh_dim] > 1]
         for position, cut in enumerate(cuts):
             later = cuts[position + 1 :]
-            factors_of_fsdp = (1, math.prod(mesh_shape[each.mesh_dim] for each in later))
-            is_before_interleaving = has_strided_shard([each.placement for each in later])
+            factors_of_fsdp = (1, math.prod(mesh_shape[later_cut.mesh_dim] for later_cut in later))
+            is_before_interleaving = has_strided_shard([later_cut.placement for later_cut in later])
             if is_before_interleaving and split_factor_of(cut.placement) in factors_of_fsdp:
                 return True
     return False
@@ -58,9 +58,9 @@ def may_be_misdescribed(layout: Layout) -> bool:
 @functools.cache
 def note_existing_parameters() -> None:
     """Finds what `fully_shard` made before layouts were noted. It walks the heap, so only once until it is cleared."""
-    for each in gc.get_objects():
-        if type(each).__name__ == "FSDPParam":
-            note_parameter(each)
+    for candidate in gc.get_objects():
+        if type(candidate).__name__ == "FSDPParam":
+            note_parameter(candidate)
 
 
 def note_parameter(fsdp_param: Any) -> bool:
@@ -68,7 +68,8 @@ def note_parameter(fsdp_param: Any) -> bool:
     tensor = getattr(fsdp_param, "sharded_param", None)
     if not isinstance(tensor, DTensor) or getattr(fsdp_param.mesh_info, "shard_mesh_size", 1) == 1:
         return False
-    on_its_dim = [each for each in tensor.placements if getattr(each, "dim", None) == fsdp_param.fsdp_placement.dim]
+    shards = [placement for placement in tensor.placements if isinstance(placement, (Shard, _StridedShard))]
+    on_its_dim = [shard for shard in shards if shard.dim == fsdp_param.fsdp_placement.dim]
     if not has_strided_shard(on_its_dim[1:]) or not may_be_misdescribed(layout_of(tensor)):
         return False
     _noted_layouts.add(layout_of(tensor))

@@ -6,10 +6,9 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.metadata import MetadataIndex
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
-from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import dtensor_fixes
-from dtensor_fixes.fixes.checkpoint.strided_checkpoints import patch
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh, refusal, shared_folder
 from tests.releases import needs_torch
 from tests.strided_oracle import fused_under_fsdp, interleaved, left_to_right, numbered, strided
@@ -134,15 +133,3 @@ def test_a_weight_that_was_sharded_before_the_fixes_is_refused_too():
     loaded = torch.zeros_like(as_described)
     dcp.load({"w": loaded}, checkpoint_id=shared_folder(), no_dist=True)
     assert_same(loaded.to_local(), as_described.to_local())
-
-
-@isolated(fake=2, rank=1)
-def test_wrapping_code_that_is_already_right_changes_nothing():
-    weight = interleaved(numbered(12, 2), make_mesh(2), [strided(0, 3)])
-    items = weight.__create_write_items__("w", weight)
-    assert len(items) == 3
-    assert patch.one_write_item_per_box(DTensor.__create_write_items__)(weight, "w", weight) == items
-    assert patch.one_chunk_per_box(DTensor.__create_chunk_list__)(weight) == weight.__create_chunk_list__()
-    for item in items:
-        twice = patch.narrowed_to_box(DTensor.__get_tensor_shard__)(weight, item.index)
-        assert_same(twice, numbered(12, 2).narrow(0, item.index.offset[0], 2))

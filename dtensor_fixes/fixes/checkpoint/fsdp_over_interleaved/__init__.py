@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import START
+from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases, attributes
 
 _FSDP_PARAM = "torch.distributed.fsdp._fully_shard._fsdp_param:FSDPParam"
 _DTENSOR = "torch.distributed.tensor._api:DTensor"
@@ -25,12 +26,13 @@ FIX = Fix(
             by="noting_misdescribed_layouts",
             reads=attributes(_FSDP_PARAM, "fsdp_placement mesh_info sharded_param"),
         ),
-        Decorate(
+        Edit(
             f"{_DTENSOR}.__create_write_items__",
-            by="refusing_misdescribed_layouts",
+            "refuse_misdescribed_layout",
+            before=START,
             reads=attributes(_REQUEST, "staged_state_dict"),
         ),
-        Decorate(f"{_DTENSOR}.__create_chunk_list__", by="refusing_misdescribed_layouts"),
+        Edit(f"{_DTENSOR}.__create_chunk_list__", "refuse_misdescribed_layout", before=START),
     ),
     # Were these to describe the layout, its checkpoints would be refused for nothing.
     witnesses=(f"{_FSDP_PARAM}._init_sharding_spec_tp", f"{_FSDP_PARAM}._init_sharding_spec_spmd"),

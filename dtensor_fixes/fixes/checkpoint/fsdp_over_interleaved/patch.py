@@ -27,15 +27,10 @@ def noting_misdescribed_layouts(original: Callable[..., None]) -> Callable[..., 
     return _init_sharded_param
 
 
-def refusing_misdescribed_layouts(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def describe_chunks(self: DTensor, *args: Any, **kwargs: Any) -> Any:
-        if is_misdescribed(self):
-            note_effect("fsdp-over-interleaved", "checkpoint", f"{self.placements} is refused")
-            raise NotImplementedError(_describe_misdescribed(self))
-        return original(self, *args, **kwargs)
-
-    return describe_chunks
+def refuse_misdescribed_layout(self: DTensor) -> None:
+    if is_misdescribed(self):
+        note_effect("fsdp-over-interleaved", "checkpoint", f"{self.placements} is refused")
+        raise NotImplementedError(f"fsdp-over-interleaved: {_describe_misdescribed(self)}")
 
 
 def _describe_misdescribed(tensor: DTensor) -> str:

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import branch_on
+from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="strided-broadcast-state-dict",
@@ -10,6 +11,8 @@ FIX = Fix(
     ),
     change="Each contiguous box of an interleaved shard is copied by itself.",
     affected=Releases("2.10"),
-    patches=(Decorate("torch.distributed._state_dict_utils:_distribute_tensors", by="copying_every_box"),),
+    patches=(
+        Edit("torch.distributed._state_dict_utils:_distribute_tensors", "copy_every_box", replace=branch_on("is_meta")),
+    ),
     witnesses=("torch.distributed.tensor.placement_types:_StridedShard._split_tensor",),
 )

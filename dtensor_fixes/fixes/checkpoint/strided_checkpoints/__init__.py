@@ -1,6 +1,10 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
+from dtensor_fixes.patching.anchors import START, assignment_to, loop_over, return_of
+from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases, attributes
 
 _CHECKPOINT = "torch.distributed.checkpoint"
+_DTENSOR = "torch.distributed.tensor._api:DTensor"
+_VALIDATE = f"{_CHECKPOINT}.default_planner:_validate_global_plan"
+_MATCH = f"{_CHECKPOINT}.planner_helpers:create_read_items_for_chunk_list"
 _MANY_CHUNKS = f"{__name__}.many_chunks"
 
 FIX = Fix(
@@ -16,27 +20,33 @@ FIX = Fix(
     ),
     change=(
         "The local tensor is described as one chunk per contiguous box, which the format already allows. "
-        "Checking, matching and reading chunks takes time in proportion to their number. A safetensors file has room "
-        "for one chunk per name, so writing several into one is refused."
+        "Chunks are checked and matched without comparing all pairs, and each is read once. A safetensors file has "
+        "room for one chunk per name, so writing several into one is refused."
     ),
     affected=Releases("2.10"),
     reports=("huggingface/transformers#48802",),
     patches=(
-        Decorate("torch.distributed.tensor._api:DTensor.__create_write_items__", by="one_write_item_per_box"),
-        Decorate("torch.distributed.tensor._api:DTensor.__create_chunk_list__", by="one_chunk_per_box"),
-        Decorate("torch.distributed.tensor._api:DTensor.__get_tensor_shard__", by="narrowed_to_box"),
-        Decorate(
+        Edit(
+            f"{_DTENSOR}.__create_write_items__",
+            "one_write_item_per_box",
+            before=return_of(using="_create_write_items_for_dtensor"),
+        ),
+        Edit(
+            f"{_DTENSOR}.__create_chunk_list__",
+            "one_chunk_per_box",
+            before=return_of(using="_create_chunk_from_dtensor"),
+        ),
+        Edit(f"{_DTENSOR}.__get_tensor_shard__", "narrow_to_box", before=return_of(using="to_local")),
+        Edit(
             f"{_CHECKPOINT}.filesystem:_FileSystemWriter._write_data",
-            by="refusing_lost_safetensors_chunks",
+            "refuse_lost_safetensors_chunks",
+            before=START,
             reads=attributes(f"{_CHECKPOINT}.filesystem:_FileSystemWriter", "serialization_format"),
         ),
-        Decorate(
-            f"{_CHECKPOINT}.default_planner:_validate_global_plan", by=f"{_MANY_CHUNKS}:validating_few_chunks_at_once"
-        ),
-        Decorate(
-            f"{_CHECKPOINT}.planner_helpers:create_read_items_for_chunk_list",
-            by=f"{_MANY_CHUNKS}:matching_slab_by_slab",
-        ),
+        Edit(_VALIDATE, f"{_MANY_CHUNKS}:join_touching_chunks", after=assignment_to("chunks")),
+        Edit(_VALIDATE, f"{_MANY_CHUNKS}:sweep_across_chunks", after=assignment_to("sweep_dim")),
+        Edit(_MATCH, f"{_MANY_CHUNKS}:sweep_across_local_chunks", Releases("2.11"), after=loop_over("num_dims")),
+        Decorate(_MATCH, f"{_MANY_CHUNKS}:matching_slab_by_slab", Releases("2.10", "2.10")),
         Decorate(f"{_CHECKPOINT}.filesystem:FileSystemReader.read_data", by=f"{_MANY_CHUNKS}:reading_each_chunk_once"),
     ),
     witnesses=("torch.distributed.tensor.placement_types:_StridedShard._split_tensor",),

@@ -11,33 +11,33 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata, MetadataIndex, TensorStorageMetadata
+from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex, TensorStorageMetadata
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem, SavePlan
 
 from dtensor_fixes.sharding.box_search import overlap_candidates
 from dtensor_fixes.sharding.strided_boxes import box_view
 
 
-def validating_few_chunks_at_once(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def _validate_global_plan(global_plan: list[SavePlan], metadata: Metadata) -> Any:
-        entries = {}
-        for fqn, entry in metadata.state_dict_metadata.items():
-            if not isinstance(entry, TensorStorageMetadata) or len(entry.chunks) <= max(len(global_plan), 1):
-                entries[fqn] = entry
-            elif len(global_plan) > 1:
-                # Joining chunks that touch changes neither their bounds, nor their volume, nor whether any overlap.
-                chunks = functools.reduce(_joined_along, range(len(entry.size)), entry.chunks)
-                entries[fqn] = dataclasses.replace(entry, chunks=chunks)
-            else:
-                # One rank's chunks do not touch, and need not cover the tensor. Only those of one slab can overlap.
-                slabs = overlap_candidates([(chunk.offsets, chunk.sizes) for chunk in entry.chunks], [])
-                for number, (positions, _) in enumerate(slabs):
-                    chunks = [entry.chunks[position] for position in positions]
-                    entries[f"{fqn} (slab {number})"] = dataclasses.replace(entry, chunks=chunks)
-        return original(global_plan, dataclasses.replace(metadata, state_dict_metadata=entries))
+def join_touching_chunks(chunks: list[ChunkStorageMetadata], global_plan: list[SavePlan], value: Any) -> None:
+    if len(chunks) > len(global_plan) > 1:
+        # Joining chunks that touch changes neither their bounds, nor their volume, nor whether any overlap.
+        for dim in range(len(value.size)):
+            chunks = _joined_along(chunks, dim)
 
-    return _validate_global_plan
+
+def sweep_across_chunks(chunks: list[ChunkStorageMetadata], global_plan: list[SavePlan], sweep_dim: int) -> None:
+    if len(chunks) > len(global_plan):
+        sweep_dim = _most_finely_cut_dim(chunks)
+
+
+def sweep_across_local_chunks(local_chunks: list[ChunkStorageMetadata], sweep_dim: int) -> None:
+    if len(local_chunks) > 1:
+        sweep_dim = _most_finely_cut_dim(local_chunks)
+
+
+def _most_finely_cut_dim(chunks: list[ChunkStorageMetadata]) -> int:
+    """An interleaved dimension need not be the longest, and a sweep along any other compares all pairs of chunks."""
+    return max(range(len(chunks[0].offsets)), key=lambda dim: len({chunk.offsets[dim] for chunk in chunks}))
 
 
 def matching_slab_by_slab(original: Callable[..., list[ReadItem]]) -> Callable[..., list[ReadItem]]:

@@ -1,4 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.anchors import return_of
+from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases
 
 _RESHARDER = "torch_checkpointing.default_resharder"
 
@@ -18,7 +19,7 @@ FIX = Fix(
     affected=Releases("0.1"),
     patches=(
         Decorate(f"{_RESHARDER}:DefaultResharder._generate_load_plans", by="planning_box_by_box"),
-        Decorate(f"{_RESHARDER}:compute_local_shard_info", by="refusing_several_boxes"),
+        Edit(f"{_RESHARDER}:compute_local_shard_info", "refuse_several_boxes", before=return_of()),
     ),
     # What carries the plans out, and what reads the placements.
     witnesses=(f"{_RESHARDER}:DefaultResharder._execute_load_plans", f"{_RESHARDER}:_to_dtensor_placements"),

@@ -41,30 +41,24 @@ def planning_box_by_box(original: Callable[..., Any]) -> Callable[..., Any]:
     return _generate_load_plans
 
 
-def refusing_several_boxes(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def compute_local_shard_info(metadata: DTensorShardingMetadata, rank: int) -> Any:
-        box = original(metadata, rank)
-        if _interleaves(metadata) and len(_boxes_of(metadata, rank)) > 1:
-            note_effect("interleaved-resharding", "checkpoint save", f"{metadata.placements} is refused")
-            raise NotImplementedError(
-                f"Under {metadata.placements}, rank {rank} holds several separate parts of a tensor of shape "
-                f"{metadata.global_shape}, which one offset cannot describe. Redistribute it to Shard or Replicate "
-                "before saving it."
-            )
-        return box
-
-    return compute_local_shard_info
+def refuse_several_boxes(metadata: DTensorShardingMetadata, rank: int) -> None:
+    if _interleaves(metadata) and len(_boxes_of(metadata, rank)) > 1:
+        note_effect("interleaved-resharding", "checkpoint save", f"{metadata.placements} is refused")
+        raise NotImplementedError(
+            f"interleaved-resharding: under {metadata.placements}, rank {rank} holds several separate parts of a "
+            f"tensor of shape {metadata.global_shape}, which one offset cannot describe. Redistribute it to Shard or "
+            "Replicate before saving it."
+        )
 
 
 def _check_layouts(fqn: str, target: DTensorShardingMetadata, sources: list[DTensorShardingMetadata]) -> None:
     layouts = {_layout_of(sharding) for sharding in (target, *sources)}
     if len(layouts) > 1 and any(map(may_be_misdescribed, layouts)):
         raise NotImplementedError(
-            f"Cannot reshard '{fqn}' from {sources[0].placements} to {target.placements}: fully_shard writes such "
-            "placements when it cuts an interleaved dimension again, and they then do not say which rows a rank "
-            "holds. Load it in the layout that it was saved in, and give fully_shard a shard_placement_fn that picks "
-            "another dimension."
+            f"interleaved-resharding: cannot reshard '{fqn}' from {sources[0].placements} to {target.placements}: "
+            "fully_shard writes such placements when it cuts an interleaved dimension again, and they then do not say "
+            "which rows a rank holds. Load it in the layout that it was saved in, and give fully_shard a "
+            "shard_placement_fn that picks another dimension."
         )
 
 
