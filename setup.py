@@ -15,10 +15,11 @@ setup(
     install_requires=["torch>=2.9"],
     extras_require={"test": ["pytest", "hypothesis", "expecttest", "numpy", "ruff"]},
     packages=find_packages(include=["dtensor_fixes*", "fx_partition*", "meta_overrides*"]),
+    py_modules=["dtensor_fixes_vllm"],
     package_data={"": ["py.typed", "fingerprints/*.json"]},
     zip_safe=False,
     entry_points={
         "console_scripts": ["dtensor-fixes = dtensor_fixes.cli:main"],
-        "vllm.general_plugins": ["dtensor_fixes = dtensor_fixes.vllm_plugin:register"],
+        "vllm.general_plugins": ["dtensor_fixes = dtensor_fixes_vllm:register"],
     },
 )

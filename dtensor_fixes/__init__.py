@@ -59,24 +59,13 @@ def disabled(*ids: str) -> Iterator[None]:
         _PATCHER.resume(were_on)
 
 
-def _is_imported_for_the_vllm_plugin() -> bool:
-    """Whether Python is only passing through this package, on its way to the module that vLLM asked for."""
-    frame = sys._getframe().f_back
-    while frame is not None and frame.f_globals.get("__name__", "").startswith((__name__, "importlib", "_frozen")):
-        if frame.f_locals.get("name") == f"{__name__}.vllm_plugin":
-            return True
-        frame = frame.f_back
-    return False
-
-
 def _bind_submodules() -> None:
-    """After the plugin has run, this is the package's second import, and Python binds a submodule only on its first."""
+    """vLLM's plugin loads submodules before the package, and Python binds only those that it loads afterwards."""
     for name, module in list(sys.modules.items()):
         package, _, attribute = name.rpartition(".")
         if package == __name__:
             globals().setdefault(attribute, module)
 
 
-if not _is_imported_for_the_vllm_plugin():
-    _bind_submodules()
-    _start()
+_bind_submodules()
+_start()

@@ -12,6 +12,8 @@ from typing import Any
 UNKNOWN = "unknown"
 
 _NOT_THE_USERS = frozenset({"torch", "dtensor_fixes", "fx_partition", "meta_overrides", *sys.stdlib_module_names})
+# Not from `sys.modules`, which lacks the package where only vLLM's plugin has been loaded.
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _MOST_FORWARD_LINES = 50_000
 
 # The op and the line that made an autograd node, by the node's sequence number.
@@ -53,7 +55,7 @@ def _line_being_compiled() -> str | None:
 
 
 def _last_outside_libraries(lines: list[tuple[str, Any]]) -> str | None:
-    folders = tuple(sys.modules[name].__path__[0] + os.sep for name in ("torch", "dtensor_fixes"))
+    folders = (sys.modules["torch"].__path__[0] + os.sep, _OWN_FOLDER + os.sep)
     return next((f"{file}:{line}" for file, line in reversed(lines) if not file.startswith(folders)), None)
 
 

@@ -14,9 +14,9 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from dtensor_fixes.patching import log
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.import_hook import ImportHook
+from dtensor_fixes.patching.log import info, warn_once_per_job
 from dtensor_fixes.patching.record import Fix, PatchError, State, Status, Target, module_of
 from dtensor_fixes.patching.report import full_report, short_report
 from dtensor_fixes.patching.settings import Settings
@@ -143,10 +143,10 @@ class Patcher:
         finally:
             self._this_thread.syncing = False
         for change in changes:
-            log.info(f"{change.id}: {change.reason}")
+            info(f"{change.id}: {change.reason}")
         if reloaded:
             modules = ", ".join(sorted(set(map(module_of, reloaded))))
-            log.warn_once_per_job(f"{modules} was reloaded or reset, so its fixes have been applied again.")
+            warn_once_per_job(f"{modules} was reloaded or reset, so its fixes have been applied again.")
         self._report(failures, strict=may_raise and self._settings.strict)
         return bool(changes)
 
@@ -252,7 +252,7 @@ class Patcher:
             unreported = [failure for failure in failures if failure not in self._reported]
             self._reported.update(unreported)
         if unreported:
-            log.warn_once_per_job(short_report(unreported))
+            warn_once_per_job(short_report(unreported))
 
 
 @functools.cache

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from dtensor_fixes.patching import log
 from dtensor_fixes.patching.import_hook import is_importing
+from dtensor_fixes.patching.log import warn_once_per_job
 
 _PROPAGATOR = "torch.distributed.tensor._api:DTensor._op_dispatcher.sharding_propagator"
 
@@ -64,7 +64,7 @@ def warn_of_stale_plans() -> None:
         return
     gc.collect()
     if plans_remain():
-        log.warn_once_per_job(
+        warn_once_per_job(
             "another thread has run DTensor ops, and keeps their sharding plans from before this change of fixes. On "
             "an accelerator, autograd runs backward on such a thread. Choose the fixes before any DTensor op runs, or "
             "call torch._C._clear_DTensor_sharding_propagator_cache() on that thread (for autograd's, in a hook)."

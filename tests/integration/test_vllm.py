@@ -119,7 +119,7 @@ print(states["vllm-split-graph"], "graph_splitter" in vllm.envs.compile_factors(
 
 
 def run_with_plugin(tmp_path, **variables):
-    entry_point = "dtensor_fixes = dtensor_fixes.vllm_plugin:register"
+    entry_point = "dtensor_fixes = dtensor_fixes_vllm:register"
     assert entry_point in (REPOSITORY / "setup.py").read_text()
     # Stands for the installed distribution, so that the test also runs from a plain checkout.
     metadata = tmp_path / "dtensor_fixes-0.dist-info"
