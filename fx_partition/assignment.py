@@ -10,7 +10,8 @@ import operator
 import torch
 from torch.fx import Node
 
-from fx_partition.modes import MODE_SWITCHES
+from fx_partition.indexing import LaterWrites, indexes_tensor
+from fx_partition.modes import MODE_SWITCHES, Modes
 from fx_partition.nodes import SCALAR_TYPES, called_name, is_input_check, recorded_value
 from fx_partition.sizes import Sizes
 from fx_partition.sources import anchor_of, parts_of
@@ -23,12 +24,31 @@ SIZE_CHECKS = frozenset(
 )
 
 
-def assign_pieces(sizes: Sizes, splitting_ops: SplittingOps, merge_consecutive: bool) -> dict[Node, int]:
+def assign_pieces(
+    sizes: Sizes, modes: dict[Node, Modes], splitting_ops: SplittingOps, merge_consecutive: bool
+) -> dict[Node, int]:
     """Return the piece of each node, in graph order. Size reads and mode switches belong to none."""
     piece_of: dict[Node, int] = {}
     members: dict[int, list[Node]] = {}
+    ends: dict[int, int] = {}  # the position of each piece's last node, not counting those that were moved there
+    later_writes = LaterWrites(sizes.reshapes.nodes, splitting_ops)
     current = 0
-    for node in sizes.reshapes.nodes:
+
+    def can_join_producer(indexing: Node) -> bool:
+        tensor = indexing.all_input_nodes[0]
+        producer = piece_of[tensor]
+        if producer == STITCHING or (producer == current and not is_splitting(producer)):
+            return False
+        # vLLM writes the code of a splitting piece itself, and the only index that it can write is an integer.
+        if is_splitting(producer) and not isinstance(indexing.args[1], int):
+            return False
+        # A size that depends on data stays with the assertions on it.
+        if indexing.meta.get("unbacked_bindings") or modes.get(indexing) != modes.get(tensor):
+            return False
+        has_operands = max(pieces_needed([indexing], sizes, piece_of)) <= producer
+        return has_operands and later_writes.allow_moving(indexing, ends[producer])
+
+    for position, node in enumerate(sizes.reshapes.nodes):
         name = called_name(node)
         if node in sizes.answers or name in MODE_SWITCHES or node.op == "output":
             continue
@@ -37,14 +57,38 @@ def assign_pieces(sizes: Sizes, splitting_ops: SplittingOps, merge_consecutive: 
         elif name == "getitem" and takes_element(node) and node.args[0] in piece_of:
             piece = piece_of[node.all_input_nodes[0]]
         elif node in splitting_ops:
-            piece = current = current + 2 if current % 2 and not merge_consecutive else current | 1
+            if not is_splitting(current):
+                current += 1
+            elif not merge_consecutive:
+                current += 2  # skip the empty compiled piece between two splitting ops
+            piece, ends[current] = current, position
+        elif name == "getitem" and indexes_tensor(node) and can_join_producer(node):
+            piece = piece_of[node.all_input_nodes[0]]
         else:
-            piece = current = current + current % 2
+            if is_splitting(current):
+                current += 1
+            piece, ends[current] = current, position
         piece_of[node] = piece
         members.setdefault(piece, []).append(node)
     members.pop(STITCHING, None)
     dissolve_kernelless_pieces(sizes, piece_of, members)
     return piece_of
+
+
+def is_splitting(piece: int) -> bool:
+    return piece % 2 == 1
+
+
+def pieces_needed(nodes: list[Node], sizes: Sizes, piece_of: dict[Node, int]) -> set[int]:
+    """Return the pieces that must have run before the nodes can."""
+    needed = set()
+    for node in nodes:
+        for operand in node.all_input_nodes:
+            for part in parts_of(sizes.answers.get(operand, operand)):
+                # empty_like(x) depends on whatever reshaped x last, and not only on what made it.
+                origin = sizes.reshapes.last_set(part, node)[0] if part is operand else anchor_of(part)
+                needed.add(piece_of[origin])
+    return needed
 
 
 def takes_element(node: Node) -> bool:
@@ -70,26 +114,16 @@ def launches_no_kernel(node: Node) -> bool:
 
 def dissolve_kernelless_pieces(sizes: Sizes, piece_of: dict[Node, int], members: dict[int, list[Node]]) -> None:
     """Merge each piece that would be an empty CUDA graph into a neighbouring compiled piece, where that is safe."""
-
-    def pieces_needed(nodes: list[Node]) -> set[int]:
-        needed = set()
-        for node in nodes:
-            for operand in node.all_input_nodes:
-                for part in parts_of(sizes.answers.get(operand, operand)):
-                    # empty_like(x) depends on whatever reshaped x last, and not only on what made it.
-                    origin = sizes.reshapes.last_set(part, node)[0] if part is operand else anchor_of(part)
-                    needed.add(piece_of[origin])
-        return needed
-
     previous = None
-    for piece in [piece for piece in members if piece % 2 == 0]:
+    for piece in [piece for piece in members if not is_splitting(piece)]:
         nodes = members[piece]
         destination = piece
         if all(map(launches_no_kernel, nodes)):
-            if previous is not None and max(pieces_needed(nodes) - {piece}, default=STITCHING) <= previous:
+            needed = pieces_needed(nodes, sizes, piece_of) - {piece}
+            if previous is not None and max(needed, default=STITCHING) <= previous:
                 destination = previous
             elif all(map(is_arithmetic, nodes)) and piece + 2 in members:
-                destination = piece if piece in pieces_needed(members[piece + 1]) else piece + 2
+                destination = piece if piece in pieces_needed(members[piece + 1], sizes, piece_of) else piece + 2
         if destination == piece:
             previous = piece
         else:

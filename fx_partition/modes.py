@@ -78,7 +78,7 @@ class ModeWriter:
             if leave := REGION_EXITS.get(called_name(mode) or ""):
                 self.graph.call_function(leave, (self.copies[mode],))
         for mode in modes[shared:]:
-            self.copies[mode] = self.graph.node_copy(mode)
+            self.copies[mode] = self._repeat(mode)
         self.modes = modes
 
     def leave_all(self, final: Modes) -> None:
@@ -90,4 +90,10 @@ class ModeWriter:
         current, last = lasting_grad_switch(self.modes), lasting_grad_switch(final)
         self.switch_to(())
         if current is not None and last is not None and current is not last:
-            self.graph.node_copy(last)
+            self._repeat(last)
+
+    def _repeat(self, switch: Node) -> Node:
+        """Unlike ``node_copy``, this leaves the name to the new graph."""
+        copy = self.graph.create_node(switch.op, switch.target, switch.args, switch.kwargs)
+        copy.meta.update(switch.meta)
+        return copy

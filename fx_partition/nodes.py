@@ -11,6 +11,8 @@ from torch.fx import Graph, Node
 
 # Dynamo records a node's value under the first key, make_fx and export under the second.
 VALUE_KEYS = ("example_value", "val")
+# A piece numbers its nodes afresh, and keeps under this key what each was called in the unsplit graph.
+UNSPLIT_NAME = "unsplit_name"
 SYMBOLIC_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 SCALAR_TYPES = (*SYMBOLIC_TYPES, int, float, complex)
 TRUSTED_PACKAGES = ("torch", "_operator", "builtins", "math")
@@ -55,7 +57,9 @@ def is_input_check(node: Node) -> bool:
     return node.op == "call_module" and node.target == "_guards_fn"
 
 
-def add_node(graph: Graph, op: str, target: Any, args: Any, kwargs: Any, name: str, type_expr: Any = None) -> Node:
+def add_node(
+    graph: Graph, op: str, target: Any, args: Any, kwargs: Any, name: str | None, type_expr: Any = None
+) -> Node:
     """``create_node`` without the search of the arguments for raw SymInts, which can double its cost."""
     node = graph.create_node(op, target, name=name, type_expr=type_expr)
     node._update_args_kwargs(args, kwargs)

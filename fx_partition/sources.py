@@ -33,8 +33,9 @@ class Read:
     def meta(self) -> dict[str, Any]:
         return {key: self.value for key in VALUE_KEYS if key in self.operand.meta}
 
-    def write(self, graph: Graph, operand: Node) -> Node:
-        node = add_node(graph, "call_function", self.target, (operand, *self.args), {}, self.name)
+    def write(self, graph: Graph, operand: Node, keep_name: bool = True) -> Node:
+        name = self.name if keep_name else None
+        node = add_node(graph, "call_function", self.target, (operand, *self.args), {}, name)
         node.meta.update(self.meta)
         return node
 

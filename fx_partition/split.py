@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
-from fx_partition.assignment import assign_pieces
+from fx_partition.assignment import assign_pieces, is_splitting
 from fx_partition.boundaries import Boundaries
 from fx_partition.modes import modes_by_node
 from fx_partition.sizes import Sizes
@@ -76,13 +76,13 @@ def split_graph(
     # Tensor attributes are passed to the pieces. Others, such as the branches of a cond, cannot be arguments.
     attributes = graph_module.graph.find_nodes(op="get_attr")
     local = {node for node in attributes if not isinstance(attrgetter(node.target)(graph_module), torch.Tensor)}
-    boundaries = Boundaries(sizes, assign_pieces(sizes, ops, merge_consecutive), local)
+    boundaries = Boundaries(sizes, assign_pieces(sizes, modes, ops, merge_consecutive), local)
 
     module_type = _LazyGraphModule if lazy else GraphModule
     pieces = []
     for outline in boundaries.pieces:
         module = module_type(graph_module, write_piece(boundaries, outline, modes, final_modes, tuple_return))
-        pieces.append(Piece(submodule_name(outline), outline.number, outline.number % 2 == 1, module))
+        pieces.append(Piece(submodule_name(outline), outline.number, is_splitting(outline.number), module))
 
     graph = write_stitching(boundaries, nodes[-1], final_modes, tuple_return)
     members: dict[str, Any] = {piece.submod_name: piece.graph for piece in pieces}

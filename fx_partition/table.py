@@ -8,7 +8,7 @@ from itertools import zip_longest
 import torch
 from torch.fx import Node
 
-from fx_partition.nodes import SYMBOLIC_TYPES, recorded_value
+from fx_partition.nodes import SYMBOLIC_TYPES, UNSPLIT_NAME, recorded_value
 from fx_partition.split import Piece
 
 
@@ -30,9 +30,9 @@ def describe(pieces: Iterable[Piece], *, print_output: bool = True) -> str:
 
 
 def describe_value(node: Node) -> str:
-    value = recorded_value(node)
+    name, value = node.meta.get(UNSPLIT_NAME, node.name), recorded_value(node)
     if isinstance(value, torch.Tensor):
-        return f"{node.name}: {str(value.dtype).removeprefix('torch.')}[{', '.join(map(str, value.shape))}]"
+        return f"{name}: {str(value.dtype).removeprefix('torch.')}[{', '.join(map(str, value.shape))}]"
     if isinstance(value, SYMBOLIC_TYPES):
-        return f"{node.name}: {type(value).__name__}({value})"
-    return node.name if value is None else f"{node.name}: {type(value).__name__}"
+        return f"{name}: {type(value).__name__}({value})"
+    return name if value is None else f"{name}: {type(value).__name__}"

@@ -10,16 +10,21 @@ from torch.fx import Graph, Node, map_arg
 
 from fx_partition.boundaries import Boundaries, Outline
 from fx_partition.modes import Modes, ModeWriter
-from fx_partition.nodes import VALUE_KEYS, add_node, called_name, recorded_value
+from fx_partition.nodes import UNSPLIT_NAME, VALUE_KEYS, add_node, called_name, recorded_value
 from fx_partition.sizes import SHAPE_TAKERS
 from fx_partition.sources import Bundle, Read, Source, unpacked
 
 
 class GraphWriter:
-    """A new graph, and what stands in it for each value of the unsplit graph."""
+    """A new graph, and what stands in it for each value of the unsplit graph.
 
-    def __init__(self, boundaries: Boundaries) -> None:
+    Compile caches are keyed on a graph's code, with only the names of its inputs left out. So a piece does not keep
+    the names of its nodes: ``linear_4`` in one layer and ``linear_8`` in the next must both become ``linear``.
+    """
+
+    def __init__(self, boundaries: Boundaries, keeps_names: bool) -> None:
         self.boundaries = boundaries
+        self.keeps_names = keeps_names
         self.graph = Graph()
         self.copies: dict[Node | Read, Node] = {}
 
@@ -39,26 +44,31 @@ class GraphWriter:
         return self.lookup(unpacked(source, recorded_value(source)))
 
     def copy(self, node: Node) -> Node:
+        name = node.name if self.keeps_names else None
         if (shape := self.boundaries.shapes_taken.get(node)) is not None:
             target = getattr(torch.ops.aten, SHAPE_TAKERS[str(called_name(node))]).default
             args = (self.lookup(node.args[0]), [self.lookup(item) for item in shape.items])
-            copy = add_node(self.graph, "call_function", target, args, {}, node.name)
+            copy = add_node(self.graph, "call_function", target, args, {}, name)
         else:
             args, kwargs = map_arg(node.args, self.lookup), node.kwargs and map_arg(node.kwargs, self.lookup)
-            copy = add_node(self.graph, node.op, node.target, args, kwargs, node.name, node.type)
+            copy = add_node(self.graph, node.op, node.target, args, kwargs, name, node.type)
         copy.meta.update(node.meta)
+        copy.meta[UNSPLIT_NAME] = node.name
         self.copies[node] = copy
         return copy
 
     def add_reads_after(self, anchor: Node | Read) -> None:
         for read in self.boundaries.reads_after.get(anchor, ()):
-            self.copies[read] = read.write(self.graph, self.lookup(read.operand))
+            self.copies[read] = read.write(self.graph, self.lookup(read.operand), self.keeps_names)
+            self.copies[read].meta[UNSPLIT_NAME] = read.name
             self.add_reads_after(read)
 
     def add_inputs(self, inputs: dict[Node | Read, Any]) -> None:
         names: set[str] = set()
         for source, value in inputs.items():
-            name = source.name
+            # An input called `view_1` would take that name from the piece's second view, in that layer alone.
+            is_graph_input = isinstance(source, Node) and source.op == "placeholder"
+            name = source.name if is_graph_input else f"{source.name}_in"
             while name in names:  # the name of a read is made up, so a node may have it too
                 name += "_"
             names.add(name)
@@ -67,13 +77,14 @@ class GraphWriter:
             meta = self.copies[source].meta
             meta.update(source.meta)
             meta.update((key, value) for key in VALUE_KEYS if key in meta)
+            meta[UNSPLIT_NAME] = source.name
             meta.pop("unbacked_bindings", None)  # it is the producer that binds them
 
 
 def write_piece(
     boundaries: Boundaries, piece: Outline, modes: dict[Node, Modes], final_modes: Modes, tuple_return: bool
 ) -> Graph:
-    writer = GraphWriter(boundaries)
+    writer = GraphWriter(boundaries, keeps_names=False)
     writer.add_inputs(piece.inputs)
     switches = ModeWriter(writer.graph)
     for node in piece.nodes:
@@ -89,7 +100,7 @@ def write_piece(
 
 
 def write_stitching(boundaries: Boundaries, output: Node, final_modes: Modes, tuple_return: bool) -> Graph:
-    writer = GraphWriter(boundaries)
+    writer = GraphWriter(boundaries, keeps_names=True)
     inputs = [node for node in boundaries.stitching.nodes if node.op == "placeholder"]
     for node in inputs:
         writer.copy(node)

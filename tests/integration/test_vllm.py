@@ -83,6 +83,29 @@ def test_pieces_compiled_by_inductor(function, compile_sizes, tmp_path):
     serve(function, tmp_path, backend="inductor", compile_sizes=compile_sizes)
 
 
+def written_after_the_cut(i):
+    """Stock passes `x` and its column to the piece that writes `x`, and fails."""
+    x = i * 2
+    attended = cut(i)
+    column = x[:, 3]
+    x.add_(attended)
+    return column + attended.sum(1)
+
+
+def views_of_a_written_table(i):
+    table = torch.zeros(i.size(0), 3, 8)
+    fill(i, table[:, 0])
+    for layer in (1, 2):
+        i = table[:, layer].add_(cut(i)) * 2
+    return cut(i) + table.sum(1)
+
+
+@pytest.mark.parametrize("function", [written_after_the_cut, views_of_a_written_table])
+@isolated()
+def test_views_of_what_is_written_later_under_inductor(function, tmp_path):
+    serve(function, tmp_path, backend="inductor")
+
+
 def split_differently(i):
     """Both splitters get this right, but with other inputs to the pieces. Products need no C++ compiler."""
     x = i @ W

@@ -15,9 +15,9 @@ FIX = Fix(
         "SymInts, where it is taken for the token count."
     ),
     change=(
-        "Split with a pass that answers each size read at the point where it is made, moves only tuple getitems and "
-        "passes the base symbol first. Compiled pieces are cached by their index, so the cache key and the folder "
-        "under an explicit cache_dir now name the splitter."
+        "Split with a pass that answers each size read at the point where it is made, moves tensor indexing only where "
+        "that keeps its values and passes the base symbol first. Compiled pieces are cached by their index, so the "
+        "cache key and the folder under an explicit cache_dir now name the splitter."
     ),
     affected=Releases("0.13"),
     reports=("vllm-project/vllm#31043", "vllm-project/vllm#32747"),

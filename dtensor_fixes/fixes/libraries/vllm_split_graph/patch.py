@@ -13,7 +13,7 @@ from dtensor_fixes.patching.effects import note_effect
 from fx_partition.split import split_graph
 
 # Raise this whenever the same graph would be split into different pieces.
-SPLITTER_VERSION = 1
+SPLITTER_VERSION = 2
 
 
 def split_with_one_op_per_piece(graph: GraphModule, splitting_ops: list[str]) -> tuple[GraphModule, list[Any]]:
