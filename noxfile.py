@@ -7,8 +7,14 @@ import nox
 
 # The newest patch release of each minor release. Earlier patch releases are only fingerprinted.
 TORCH_RELEASES = ["2.9.1", "2.10.0", "2.11.0", "2.12.1", "2.13.0", "2.14.1", "2.15.0", "2.16.0"]
-VLLM_RELEASES = ["0.17.1", "0.35.0"]
+VLLM_RELEASES = ["0.17.1", "0.35.0", "0.36.0"]
 NEWEST_TORCH = TORCH_RELEASES[-1]
+LOAD_VLLM_PLUGIN = """
+import importlib.metadata, sys
+[plugin] = importlib.metadata.entry_points(group="vllm.general_plugins", name="dtensor_fixes")
+plugin.load()()
+assert "dtensor_fixes.vllm_plugin" in sys.modules and "dtensor_fixes" not in sys.modules
+"""
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
@@ -66,7 +72,7 @@ def pythons(session: nox.Session, torch: str) -> None:
 @nox.session
 @nox.parametrize("version", VLLM_RELEASES, ids=VLLM_RELEASES)
 def vllm(session: nox.Session, version: str) -> None:
-    """Piecewise compilation through real vLLM. Each environment takes about 9 GB."""
+    """Piecewise compilation through real vLLM, and on the newest its engine. Each environment takes about 9 GB."""
     install(session, f"vllm=={version}")
     pytest(session, "tests/integration", "tests/test_reproducers.py", "-k", "vllm or transformers")
 
@@ -88,7 +94,7 @@ def torchtitan(session: nox.Session) -> None:
 @nox.session(reuse_venv=False)
 @nox.parametrize("source", ["wheel", "sdist", "git"], ids=["wheel", "sdist", "git"])
 def installed(session: nox.Session, source: str) -> None:
-    """`check`, outside the checkout and with only the run-time dependencies."""
+    """`check` and vLLM's entry point, outside the checkout and with only the run-time dependencies."""
     folder = Path(session.create_tmp()).resolve()
     if source == "git":
         package = f"dtensor-fixes @ git+{Path.cwd().as_uri()}"
@@ -97,6 +103,7 @@ def installed(session: nox.Session, source: str) -> None:
         package = str(max(folder.glob("*.whl" if source == "wheel" else "*.tar.gz")))
     session.install(package, f"torch=={NEWEST_TORCH}")
     session.chdir(folder)
+    session.run("python", "-c", LOAD_VLLM_PLUGIN)
     session.run("dtensor-fixes", "check", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
