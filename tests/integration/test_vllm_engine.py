@@ -53,10 +53,11 @@ def test_each_kind_of_model(model, tmp_path):
 
 
 def test_a_real_model_under_inductor_and_its_restart_from_the_cache(tmp_path):
-    common = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "backend": "inductor", "engine": "forked"}
+    # A model with a class of vLLM's own: it caches no pieces for those that it runs through Transformers.
+    common = {"model": "distilbert/distilgpt2", "backend": "inductor", "engine": "forked"}
     stock, cold, restarted = generate(tmp_path, *({**common, "plugin": plugin} for plugin in (False, True, True)))
     assert_no_worse(cold, stock)
-    assert cold["texts"][0].startswith(" Paris")
+    assert cold["texts"][1].startswith(" four, five")
     assert 0 < cold["artifacts_saved"] <= stock["artifacts_saved"]
     assert restarted["artifacts_saved"] == 0 < restarted["artifacts_loaded"]
     assert restarted["logits"] == stock["logits"]

@@ -51,7 +51,7 @@ def generate(folder, result_file, model, plugin, engine="in_process", backend="e
     os.environ.update(ENGINES[engine], VLLM_CACHE_ROOT=str(cache), VLLM_CONFIG_ROOT=str(cache))
     if not plugin:
         os.environ["VLLM_PLUGINS"] = ""
-    prompts, options, adapters = ["The capital of France is", "One, two, three,"], {"dtype": "float32"}, None
+    prompts, options, adapters = ["The capital of France is", "one, two, three,"], {"dtype": "float32"}, None
     if model == "lora":
         models.write_adapter(folder / "adapter")
         options.update(enable_lora=True, max_lora_rank=models.LORA_RANK, dtype="float16")  # as its kernels need

@@ -1,4 +1,4 @@
-"""Small configurations of vLLM's own model classes, to be given random weights."""
+"""Small configurations of the models that vLLM serves, to be given random weights."""
 
 import json
 
@@ -19,11 +19,11 @@ COMMON = {
     "eos_token_id": 2,
     "pad_token_id": 0,
 }
-LLAMA = {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
 CONFIGS = {
-    "dense": LLAMA,
-    "lora": LLAMA,
+    "dense": {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3"},
+    # vLLM runs this one through Transformers' code.
+    "lora": {"architectures": ["LlamaForCausalLM"], "model_type": "llama"},
     # Each layer takes `per_layer_inputs[:, layer, :]`.
     "per_layer_inputs": {
         "architectures": ["Gemma4ForCausalLM"],

@@ -49,5 +49,5 @@ UnquantizedFusedMoEMethod.process_weights_after_loading = do_nothing
 CPUMLAImpl.do_kv_cache_update = do_nothing
 FixFunctionalizationPass.__call__ = do_nothing  # It looks up kernels for CUDA.
 # The worker calls the first. Layers look up the others, and then run their native code.
-for kernel in ("init_cpu_memory_env", "gelu_and_mul", "gelu_tanh_and_mul"):
+for kernel in ("init_cpu_memory_env", "gelu_and_mul", "gelu_tanh_and_mul", "gelu_new"):
     setattr(torch.ops._C, kernel, do_nothing)
