@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from fx_partition.indexing import LaterWrites, indexes_tensor
-from fx_partition.modes import MODE_SWITCHES, Modes
+from fx_partition.modes import MODE_SWITCHES, Modes, without_autocast
 from fx_partition.nodes import SCALAR_TYPES, called_name, is_input_check, recorded_value
 from fx_partition.sizes import Sizes
 from fx_partition.sources import anchor_of, parts_of
@@ -43,7 +43,10 @@ def assign_pieces(
         if is_splitting(producer) and not isinstance(indexing.args[1], int):
             return False
         # A size that depends on data stays with the assertions on it.
-        if indexing.meta.get("unbacked_bindings") or modes.get(indexing) != modes.get(tensor):
+        if indexing.meta.get("unbacked_bindings"):
+            return False
+        # A piece can leave an autocast region and go on as before, but cannot take back a change of grad mode.
+        if without_autocast(modes.get(indexing, ())) != without_autocast(modes.get(tensor, ())):
             return False
         has_operands = max(pieces_needed([indexing], sizes, piece_of)) <= producer
         return has_operands and later_writes.allow_moving(indexing, ends[producer])

@@ -10,8 +10,8 @@ Layers that differ only in an index then have identical pieces, which a compiler
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections import Counter
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import groupby
 
@@ -33,27 +33,21 @@ def is_view(indexing: Node) -> bool:
     return memory_in([indexing]) == memory_in(indexing.all_input_nodes[:1])
 
 
-def possible_inputs(piece: Collection[Node]) -> defaultdict[Hashable, set[Node]]:
-    """Return, by storage, the values that a piece may take from outside, whichever of its indexings move.
-
-    An indexing counts once: if it moves its result comes in, and if it stays its tensor does.
-    """
-    inputs: defaultdict[Hashable, set[Node]] = defaultdict(set)
+def written_through_two_inputs(piece: list[Node], views_move: bool) -> set[Hashable]:
+    """Return the storages that the piece writes to and also takes as several inputs, such as ``y`` and ``y[:, 3]``."""
+    inside: set[Node] = set()
     for node in piece:
-        operands = node.all_input_nodes
-        if indexes_tensor(node):
-            for storage in memory_in(operands[:1]):
-                inputs[storage].add(node)
-            operands = operands[1:]
-        for operand in operands:
-            if operand not in piece:
-                for storage in memory_in([operand]):
-                    inputs[storage].add(operand)
-    return inputs
+        moves = views_move and indexes_tensor(node) and is_view(node) and node.args[0] not in inside
+        if not moves:
+            inside.add(node)
+    inputs = {operand for node in inside for operand in node.all_input_nodes} - inside
+    inputs_per_storage = Counter(storage for node in inputs for storage in memory_in([node]))
+    written = memory_in([operand for node in inside for operand in written_operands(node)])
+    return {storage for storage in written if inputs_per_storage[storage] > 1}
 
 
 class LaterWrites:
-    """The last position in a graph at which each storage may be written. The graph is searched on first need."""
+    """What a graph does to the memory that an indexing reads. The graph is searched on first need."""
 
     def __init__(self, nodes: list[Node], splitting_ops: SplittingOps) -> None:
         self._nodes, self._splitting_ops = nodes, splitting_ops
@@ -65,10 +59,9 @@ class LaterWrites:
         memory = memory_in(indexing.all_input_nodes)
         if is_view(indexing):
             # A view shows whatever is written later, so only what the compiler makes of it can go wrong.
-            obstacles = [self._last_write_among_aliases]
-        else:
-            obstacles = [self._last_write, self._last_splitting_use]
-        return all(last.get(storage, -1) <= position for last in obstacles for storage in memory)
+            return memory.isdisjoint(self._safer_with_views_in_place)
+        last_changes = self._last_write, self._last_splitting_use
+        return all(last.get(storage, -1) <= position for last in last_changes for storage in memory)
 
     @cached_property
     def _last_write(self) -> dict[Hashable, int]:
@@ -78,22 +71,19 @@ class LaterWrites:
         return last
 
     @cached_property
-    def _last_write_among_aliases(self) -> dict[Hashable, int]:
-        """Writes by a compiled piece that could come to take the storage as two inputs, such as ``y`` and ``y[:, 3]``.
+    def _safer_with_views_in_place(self) -> set[Hashable]:
+        """The storages that a compiled piece would write through two inputs if, and only if, their views moved.
 
-        AOTAutograd gives such a piece another signature, which vLLM then calls with the wrong arguments.
+        AOTAutograd joins such inputs into one, and in inference mode it passes that one with the wrong shape.
         """
-        last: dict[Hashable, int] = {}
-        for is_splitting, run in groupby(enumerate(self._nodes), lambda pair: pair[1] in self._splitting_ops):
-            if is_splitting:
-                continue
-            positions = {node: position for position, node in run if node.op != "output"}
-            aliases = possible_inputs(positions.keys())
-            for node, position in positions.items():
-                for storage in memory_in(written_operands(node)):
-                    if len(aliases[storage]) > 1:
-                        last[storage] = position
-        return last
+        if_moved: set[Hashable] = set()
+        if_kept: set[Hashable] = set()
+        for is_splitting, nodes in groupby(self._nodes[:-1], self._splitting_ops.__contains__):
+            if not is_splitting:
+                piece = list(nodes)
+                if_moved |= written_through_two_inputs(piece, views_move=True)
+                if_kept |= written_through_two_inputs(piece, views_move=False)
+        return if_moved - if_kept
 
     @cached_property
     def _last_splitting_use(self) -> dict[Hashable, int]:

@@ -52,6 +52,10 @@ def after_switch(modes: Modes, switch: Node) -> Modes:
     return modes[:index] + modes[index + 1 :]
 
 
+def without_autocast(modes: Modes) -> Modes:
+    return tuple(mode for mode in modes if called_name(mode) != "_enter_autocast")
+
+
 def without_grad_switches(modes: Modes, start: int) -> Modes:
     return modes[:start] + tuple(mode for mode in modes[start:] if called_name(mode) != SET_GRAD)
 

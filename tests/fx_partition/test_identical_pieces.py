@@ -51,9 +51,10 @@ def test_layers_with_size_reads_and_with_inputs_named_like_their_nodes(capture):
 
 def test_layers_with_an_autocast_region():
     def function(x):
-        for _ in range(LAYERS):
+        table = x + 1
+        for layer in range(LAYERS):
             with torch.autocast("cpu", enabled=False):
-                x = cut(x + 1) * 2
+                x = cut(x + 1) * table[:, layer, None]
         return x
 
     assert distinct_middle_pieces(check_split(function)) == 1
@@ -105,10 +106,25 @@ def test_a_view_moves_above_the_splitting_op_that_fills_it_and_a_copy_does_not(c
     assert pieces_that_index(check_split(function, compiler=compiler)) == [0, 2]
 
 
+def test_a_view_moves_where_staying_would_bring_its_tensor_to_a_piece_that_writes_another_view():
+    def function(x):
+        table = x * 2
+        for layer in range(LAYERS):
+            column = table[:, layer, None]
+            x = x + column.add_(cut(x).sum(1, keepdim=True))
+        return cut(x) + table
+
+    assert set(pieces_that_index(check_split(function))) == {0}
+
+
+def assign_row(y):
+    y[0] = 7
+
+
 WRITES = {
     "method": lambda y: y.add_(1),
     "operator": lambda y: accumulate(y, 1),
-    "setitem": lambda y: operator.setitem(y, 0, 7),
+    "setitem": assign_row,
     "view": lambda y: y.view(-1).zero_(),
     "out": lambda y: torch.neg(y, out=y),
     "flag": lambda y: F.relu(y, True),
