@@ -52,6 +52,10 @@ def after_switch(modes: Modes, switch: Node) -> Modes:
     return modes[:index] + modes[index + 1 :]
 
 
+def without_autocast(modes: Modes) -> Modes:
+    return tuple(mode for mode in modes if called_name(mode) != "_enter_autocast")
+
+
 def without_grad_switches(modes: Modes, start: int) -> Modes:
     return modes[:start] + tuple(mode for mode in modes[start:] if called_name(mode) != SET_GRAD)
 
@@ -78,7 +82,7 @@ class ModeWriter:
             if leave := REGION_EXITS.get(called_name(mode) or ""):
                 self.graph.call_function(leave, (self.copies[mode],))
         for mode in modes[shared:]:
-            self.copies[mode] = self.graph.node_copy(mode)
+            self.copies[mode] = self._repeat(mode)
         self.modes = modes
 
     def leave_all(self, final: Modes) -> None:
@@ -90,4 +94,10 @@ class ModeWriter:
         current, last = lasting_grad_switch(self.modes), lasting_grad_switch(final)
         self.switch_to(())
         if current is not None and last is not None and current is not last:
-            self.graph.node_copy(last)
+            self._repeat(last)
+
+    def _repeat(self, switch: Node) -> Node:
+        """Unlike ``node_copy``, this leaves the name to the new graph."""
+        copy = self.graph.create_node(switch.op, switch.target, switch.args, switch.kwargs)
+        copy.meta.update(switch.meta)
+        return copy
