@@ -8,13 +8,13 @@ import torch
 
 import dtensor_fixes
 from dtensor_fixes._process import CATALOG
-from dtensor_fixes.patching.record import Edit, Register, module_of
+from dtensor_fixes.patching.record import Edit, Entry, module_of
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.programs import REPOSITORY, run, run_code
 
 TORCH_FIXES = [fix for fix in CATALOG if fix.library == "torch"]
 PATCHES = [patch for fix in TORCH_FIXES for patch in fix.patches_for(torch.__version__)]
-TARGETS = sorted({patch.target for patch in PATCHES if not isinstance(patch, Register | Edit)})
+TARGETS = sorted({patch.target for patch in PATCHES if not isinstance(patch, Entry | Edit)})
 
 # What each part of the project may import from the others.
 FIX_CODE = {"sharding", "reproducers", "geometry", "offset_mode", "fx_partition", "meta_overrides"}

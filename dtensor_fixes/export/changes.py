@@ -7,13 +7,24 @@ import functools
 from collections.abc import Iterable
 
 from dtensor_fixes.export import sharding_edits
-from dtensor_fixes.export.definitions import ExportError, definition_of
+from dtensor_fixes.export.definitions import definition_of
 from dtensor_fixes.export.edits import Hunk, replacing, wrapping
 from dtensor_fixes.export.kernel_edits import kernel_edits
 from dtensor_fixes.export.splicing import spliced
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.record import Decorate, Edit, Fix, Kernel, Patch, Replace
-from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Step, Strategy, StrategyFilter
+from dtensor_fixes.patching.record import DECOMPOSITIONS, KERNELS, Edit, Entry, Fix, Patch, Replace, Wrap
+from dtensor_fixes.sharding import kinds
+from dtensor_fixes.sharding.kinds import Step
+
+_EDITS_FOR_TABLE = {
+    KERNELS: kernel_edits,
+    DECOMPOSITIONS: kernel_edits,
+    kinds.STRATEGIES: sharding_edits.strategy_edits,
+    kinds.MISSING_STRATEGIES: sharding_edits.strategy_edits,
+    kinds.STRATEGY_FILTERS: sharding_edits.filter_edits,
+    kinds.HANDLERS: sharding_edits.handler_edits,
+    kinds.ATTRIBUTES: sharding_edits.attribute_edits,
+}
 
 
 @functools.cache
@@ -42,20 +53,11 @@ def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Hunk]:
     match patch:
         case Replace():
             return [replacing(patch.target, code)]
-        case Decorate():
+        case Wrap():
             return [wrapping(patch.target, code)]
-        case Kernel():
-            return kernel_edits(patch, code)
         case Step():
             return sharding_edits.step_edits(fix, patch, code)
-        case Strategy():
-            return sharding_edits.strategy_edits(patch, code)
-        case StrategyFilter():
-            return sharding_edits.filter_edits(patch, code)
-        case CacheKey():
+        case Entry(table=kinds.CACHE_KEYS):
             return sharding_edits.cache_key_edits(patch, catalog.load(fix, patch.by))
-        case Handler():
-            return sharding_edits.handler_edits(patch, code)
-        case Attribute():
-            return sharding_edits.attribute_edits(patch, code)
-    raise ExportError(f"a patch of the kind {type(patch).__name__} has no form in source")
+    assert isinstance(patch, Entry)
+    return _EDITS_FOR_TABLE[patch.table](patch, code)

@@ -14,14 +14,14 @@ from dtensor_fixes.export.registering import helper, named, registering, source_
 from dtensor_fixes.export.upstream import upstream
 from dtensor_fixes.patching.kernels import kernel_key
 from dtensor_fixes.patching.ops import resolve_ops
-from dtensor_fixes.patching.record import Decomposition, Kernel
+from dtensor_fixes.patching.record import KERNELS, Entry
 
 
-def kernel_edits(patch: Kernel, code: Definition) -> Iterator[Hunk]:
+def kernel_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     """The override decorates a kernel that is written in Python. For one in C++, it is registered."""
     by_target = collections.defaultdict(list)
     for op in resolve_ops(patch.ops):
-        if not isinstance(patch, Decomposition):
+        if patch.table is KERNELS:
             by_target[source_of_function(op.py_kernels.get(torch._ops.resolve_key(op, kernel_key(op))))].append(op)
         elif op in decomposition_table:
             by_target[source_of_function(decomposition_table[op])].append(op)
@@ -29,6 +29,8 @@ def kernel_edits(patch: Kernel, code: Definition) -> Iterator[Hunk]:
         if target is None:
             register = f"{helper('register_unbacked_kernel')}({', '.join(map(spelt, ops))})"
             summary = f"Adds a Python kernel for {named(ops)}, for unbacked sizes"
-            yield registering(upstream(patch.filled_by), code, [register], summary, f"unbacked_{code.binds}")
+            yield registering(
+                upstream("torch._meta_registrations"), code, [register], summary, f"unbacked_{code.binds}"
+            )
         else:
             yield wrapping(target, code)

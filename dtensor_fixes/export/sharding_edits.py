@@ -22,9 +22,9 @@ from dtensor_fixes.export.syntax import parse_statement, source_of
 from dtensor_fixes.export.upstream import UpstreamModule, upstream
 from dtensor_fixes.patching.ops import resolve_ops
 from dtensor_fixes.patching.places import code_of
-from dtensor_fixes.patching.record import Fix, Register, Target, module_of
+from dtensor_fixes.patching.record import Entry, Fix, Target, module_of
 from dtensor_fixes.sharding.cache_keys import cache_key_entries
-from dtensor_fixes.sharding.kinds import MissingStrategy, Step
+from dtensor_fixes.sharding.kinds import MISSING_STRATEGIES, Step
 from dtensor_fixes.sharding.stages import Stage
 from dtensor_fixes.sharding.strategies import has_strategy, schema_info_for
 
@@ -57,9 +57,9 @@ def step_edits(fix: Fix, patch: Step, code: Definition) -> Iterator[Hunk]:
     yield registering(module, code, [f"{helper('register_step')}({', '.join(arguments)})"], summary, wraps=True)
 
 
-def strategy_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
+def strategy_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     ops = [op for op in resolve_ops(patch.ops) if not any(argument.is_out for argument in op._schema.arguments)]
-    ops = [op for op in ops if not (isinstance(patch, MissingStrategy) and has_strategy(op))]
+    ops = [op for op in ops if not (patch.table is MISSING_STRATEGIES and has_strategy(op))]
     if not ops:
         return
     module = _file_of_kin(ops)
@@ -69,7 +69,7 @@ def strategy_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
     defined_in = importlib.import_module(f"{_OPS}._tensor_ops").register_op_strategy.__module__
     register = mark(Import(defined_in, "register_op_strategy"))
     decorators = [f"{register}({listed(group)}, schema_info={info})" for info, group in by_info.items()]
-    expand = "unless_derived" if isinstance(patch, MissingStrategy) else "over_whole_mesh"
+    expand = "unless_derived" if patch.table is MISSING_STRATEGIES else "over_whole_mesh"
     summary = f"Adds a sharding strategy for {named(ops)}"
     yield from _removing_strategies(ops, module)
     yield registering(module, code, [*decorators, helper(expand)], summary, f"{code.binds}_strategy")
@@ -88,7 +88,7 @@ def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModul
                 yield appending(module, "".join(lines), f"Drops the former strategy of {named(ops)}")
 
 
-def filter_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
+def filter_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     ops = [op for op in resolve_ops(patch.ops) if op in _SINGLE_DIM]
 
     def rewrite(call: str) -> str:
@@ -102,7 +102,7 @@ def filter_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
         yield Hunk(module, module.exact_span_of(function.decorator_list[0]), rewrite, summary)
 
 
-def cache_key_edits(patch: Register, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Hunk]:
+def cache_key_edits(patch: Entry, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Hunk]:
     wanted = {op: info for _, op, info in cache_key_entries(rekey, patch.ops)}
     by_target = collections.defaultdict(list)
     for op in sorted(wanted, key=str):
@@ -134,7 +134,7 @@ def _with_schema_info(target: Target, op: torch._ops.OpOverload, info: RuntimeSc
     return None
 
 
-def handler_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
+def handler_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     ops, handlers = resolve_ops(patch.ops), _DISPATCHER._custom_op_handlers
     former = handlers.get(ops[0])
     target = source_of_function(former)
@@ -153,7 +153,7 @@ def handler_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
     yield Hunk(*locate(patch.target), rewrite, f"Adds a handler for {named(ops)}")
 
 
-def attribute_edits(patch: Register, code: Definition) -> Iterator[Hunk]:
+def attribute_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     module, (start, _) = locate(patch.target)
     match code_of(parse_statement(marked(code))):
         case [ast.Return(value=ast.Tuple(elts=[ast.Constant(value=str(name)), value]))]:

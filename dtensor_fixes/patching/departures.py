@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from dtensor_fixes.patching.effects import note_effect
-from dtensor_fixes.patching.record import OpPatch, Patch
+from dtensor_fixes.patching.record import Entry, Patch
 
 Function = Callable[..., Any]
 
@@ -28,7 +28,7 @@ class _ThisThread(threading.local):
 
 def noting_departures(fix_id: str, patch: Patch, decorate: Callable[[Function], Function]) -> Function:
     """A wrapper has an effect if it adds a runtime assertion, or does anything but hand its arguments on once."""
-    name = " or ".join(patch.ops) if isinstance(patch, OpPatch) else patch.target.partition(":")[2]
+    name = " or ".join(patch.ops) if isinstance(patch, Entry) else patch.target.partition(":")[2]
 
     def decorate_and_watch(stock: Function) -> Function:
         this_thread = _ThisThread()

@@ -9,7 +9,7 @@ from dtensor_fixes.patching.aliases import rebind_in_modules, rebind_in_tables
 from dtensor_fixes.patching.catalog import Catalog
 from dtensor_fixes.patching.edited_function import EditedFunction
 from dtensor_fixes.patching.own_code import hide_from_dynamo
-from dtensor_fixes.patching.record import Edit, Fix, OpPatch, Patch, Register, Replace, State, Status, Target
+from dtensor_fixes.patching.record import Edit, Entry, Fix, Patch, Replace, State, Status, Target
 from dtensor_fixes.patching.site import Layer, Site
 from dtensor_fixes.patching.table_entries import TableEntries
 from dtensor_fixes.patching.torch_state import clear_caches
@@ -28,10 +28,10 @@ def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[
     def observed(patch: Patch) -> Any:
         return load(patch.observer)(fix.id, patch, load(patch.by)) if patch.observer else load(patch.by)
 
-    return [
-        Layer(fix.id, patch, observed(patch), load(patch.tables), load(getattr(patch, "entries", None)))
-        for patch in patches
-    ]
+    def entries_of(patch: Patch) -> Any:
+        return load(patch.table.entries) if isinstance(patch, Entry) else None
+
+    return [Layer(fix.id, patch, observed(patch), load(patch.tables), entries_of(patch)) for patch in patches]
 
 
 class Installer:
@@ -56,7 +56,7 @@ class Installer:
             if was_installed:  # After a reload, or for a patch that follows, the fix is installed over itself.
                 self._entries.remove(fix_id)
             for layer in layers:
-                if isinstance(layer.patch, Register):
+                if isinstance(layer.patch, Entry):
                     self._entries.add(fix_id, layer.entries(layer.code, layer.patch.ops))
                 else:
                     self._site_of(layer).add(layer)
@@ -115,13 +115,13 @@ class Installer:
         return self._sites.setdefault((kind, layer.patch.target), kind(layer.patch.target))
 
     def _sites_of(self, fix_id: str) -> list[Site | EditedFunction]:
-        layers = [layer for layer in self.installed[fix_id] if not isinstance(layer.patch, Register)]
+        layers = [layer for layer in self.installed[fix_id] if not isinstance(layer.patch, Entry)]
         return list(dict.fromkeys(map(self._site_of, layers)))
 
 
 def _describe(patch: Patch) -> str:
-    if isinstance(patch, OpPatch):
-        return f"added {type(patch).__name__} to {patch.target}"
+    if isinstance(patch, Entry):
+        return f"added a {patch.table.entry} to {patch.target}"
     if isinstance(patch, Edit):
         return f"edited {patch.target}"
     return f"{'replaced' if isinstance(patch, Replace) else 'wrapped'} {patch.target}"

@@ -57,8 +57,6 @@ class Releases(NamedTuple):
 class Patch:
     """One change to a library. The subclasses say what becomes of `by`."""
 
-    # "module:function". `observer(fix_id, patch, by)` returns `by` with its effects recorded. Kits go without it.
-    observer: str | None = None
     # The patches that it needs to have any effect, and that it may share with other fixes.
     brings: "tuple[Patch, ...]" = ()
 
@@ -70,6 +68,7 @@ class Patch:
         tables: str | None = None,
         reads: tuple[str, ...] = (),
         may_follow: bool = False,
+        observer: str | None = None,
     ) -> None:
         self.target = target
         # A function in the fix's patch.py, or "module:function".
@@ -82,6 +81,8 @@ class Patch:
         self.reads = reads
         # Whether the fix's other patches land without waiting for this target's module, which may never be imported.
         self.may_follow = may_follow
+        # "module:function". `observer(fix_id, patch, by)` returns `by` with its effects recorded. Kits go without it.
+        self.observer = observer
 
     def is_for(self, version: str) -> bool:
         return self.releases is None or self.releases.include(version)
@@ -118,57 +119,50 @@ class Replace(Patch):
     """
 
 
-class Decorate(Patch):
+class Wrap(Patch):
     """`by(target)` takes the target's place. It must be harmless where the fault has been mended."""
 
 
-class DecorateCompiler(Decorate):
-    """Likewise, for code that runs only while compiling. `by` need not record its effects, which are watched for."""
+class Table(NamedTuple):
+    """A table that torch keeps by operator, and what it takes to add to it."""
 
-    observer = "dtensor_fixes.patching.departures:noting_departures"
-
-
-class OpPatch(Patch):
-    """A patch for some operators: "aten.add.Tensor" names one overload, and "aten.add" all of them."""
-
-    ops: tuple[str, ...] = ()
-    except_ops: tuple[str, ...] = ()
-
-
-class Register(OpPatch):
-    """`entries(by, ops)` yields (table, key, value) for the tables that the target reads; the target stays as it is.
-
-    A value of None takes the key out of the table.
-    """
-
+    # What one entry is called.
+    entry: str
+    # A function that reads or fills the table. Entries land with its module, and it stays as it is.
+    target: Target
+    # "module:function". `entries(by, ops)` yields (dict, key, value); a value of None takes the key out.
     entries: str
-    # The module at whose end the tables are complete, which is where an exported diff adds to them.
-    filled_by: str
+    # These three are as for any patch.
+    observer: str | None = None
+    reads: tuple[str, ...] = ()
+    brings: tuple[Patch, ...] = ()
+    # The releases that have the table, if not all.
+    releases: Releases | None = None
 
 
-class Kernel(Register):
-    """`by(kernel)` takes the place of each op's kernel under the Python dispatcher, which eager code does not use.
+class Entry(Patch):
+    """`by` goes into a table for each of `ops`. "aten.add.Tensor" names one overload, and "aten.add" all of them."""
 
-    That is the composite kernel if the op has one, and else its meta kernel. It lands with the module that brings
-    symbolic sizes. It must be harmless where the op has been mended. Two fixes may name one op only if one
-    requires the other, so that they come off in the reverse of the order in which they went on.
-    """
-
-    entries = "dtensor_fixes.patching.kernels:kernel_entries"
-    observer = DecorateCompiler.observer
-    filled_by = "torch._meta_registrations"
-
-    def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
-        reads = (*attributes("torch._ops:OperatorBase", "py_kernels _dispatch_cache"), "torch._ops:OpOverload._op_dk")
-        target = "torch.fx.experimental.symbolic_shapes:has_free_unbacked_symbols"
-        super().__init__(target, by, releases, reads=reads)
-        self.ops = ops
+    def __init__(self, table: Table, by: str, ops: tuple[str, ...] = (), releases: Releases | None = None) -> None:
+        super().__init__(table.target, by, releases or table.releases, reads=table.reads, observer=table.observer)
+        self.table, self.ops, self.brings = table, ops, table.brings
 
 
-class Decomposition(Kernel):
-    """`by(decomposition)` takes the place of each op's decomposition, for fake tensors and for Inductor."""
+# The observer of code that runs only while compiling, and that need not record its effects: they are watched for.
+WATCH_COMPILER = "dtensor_fixes.patching.departures:noting_departures"
 
-    entries = "dtensor_fixes.patching.kernels:decomposition_entries"
+# `by(kernel)` takes the place of each op's kernel under the Python dispatcher, which eager code does not use: the
+# composite kernel if the op has one, and else its meta kernel. It must be harmless where the op has been mended.
+# Two fixes may name one op only if one requires the other, so that they come off in the reverse of their order.
+KERNELS = Table(
+    "kernel",
+    "torch.fx.experimental.symbolic_shapes:has_free_unbacked_symbols",
+    "dtensor_fixes.patching.kernels:kernel_entries",
+    WATCH_COMPILER,
+    reads=(*attributes("torch._ops:OperatorBase", "py_kernels _dispatch_cache"), "torch._ops:OpOverload._op_dk"),
+)
+# `by(decomposition)` takes the place of each op's decomposition, for fake tensors and for Inductor.
+DECOMPOSITIONS = KERNELS._replace(entry="decomposition", entries="dtensor_fixes.patching.kernels:decomposition_entries")
 
 
 class Fix(NamedTuple):

@@ -24,7 +24,7 @@ class Layer(NamedTuple):
     patch: Patch
     code: Any  # None for an edit that only removes
     tables: Callable[[], Iterable[Table]] | None = None
-    # Of a `Register`.
+    # Of an `Entry`.
     entries: Any = None
 
 

@@ -18,7 +18,8 @@ from torch.utils._pytree import tree_leaves
 
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.patching.locations import remember_forward_line
-from dtensor_fixes.patching.record import OpPatch
+from dtensor_fixes.patching.record import Entry
+from dtensor_fixes.sharding.kinds import MISSING_STRATEGIES
 from dtensor_fixes.sharding.labels import label_of_placements
 from dtensor_fixes.sharding.plans import local_schema, specs_in
 
@@ -72,8 +73,8 @@ def note_step(fix_id: str, schema: OpSchema, what: str, mesh_dim: int | None = N
     _note_change(fix_id, what)
 
 
-def observe_strategy(fix_id: str, patch: OpPatch, code: Function) -> Function:
-    is_missing_on_stock = type(patch).__name__ == "MissingStrategy"
+def observe_strategy(fix_id: str, patch: Entry, code: Function) -> Function:
+    is_missing_on_stock = patch.table is MISSING_STRATEGIES
 
     @functools.wraps(code)
     def strategy(arguments: Any) -> Any:
@@ -89,7 +90,7 @@ def observe_strategy(fix_id: str, patch: OpPatch, code: Function) -> Function:
     return strategy
 
 
-def observe_cache_key(fix_id: str, patch: OpPatch, code: Function) -> Function:
+def observe_cache_key(fix_id: str, patch: Entry, code: Function) -> Function:
     def rekey(op: torch._ops.OpOverload, info: Any) -> Any:
         if (wanted := code(op, info)) != info:
             _stock_infos.setdefault(op, (fix_id, info))

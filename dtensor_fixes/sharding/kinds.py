@@ -1,7 +1,7 @@
-"""The kinds of patch that change how operators are sharded. Records use them, so this does not import torch."""
+"""The steps and tables by which fixes change how ops are sharded. Records use them, so this does not import torch."""
 
 from dtensor_fixes.patching.anchors import END, START, TOP_LEVEL, branch_on, raise_of, return_of, try_catching
-from dtensor_fixes.patching.record import Decorate, Edit, Patch, Register, Releases, aten, attributes
+from dtensor_fixes.patching.record import Edit, Entry, Patch, Releases, Table, Wrap, aten, attributes
 from dtensor_fixes.sharding.stages import Stage
 
 PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"
@@ -23,6 +23,7 @@ SINGLE_DIM_STRATEGIES = Releases("2.14")
 # The `workaround` of a fix that consists of rules.
 REVIEW_ONLY = "The strategies still offer the unsound placements; a review of the finished plan rejects them."
 
+_SINGLE_DIM = "torch.distributed.tensor._ops.single_dim_strategy"
 _SCHEMA = "torch.distributed.tensor._op_schema"
 _PLAN_ATTRIBUTES = (
     *attributes(f"{_SCHEMA}:OpSchema", "op args_schema args_spec kwargs_schema schema_info"),
@@ -45,7 +46,7 @@ _BEFORE_PLANNING = tuple(
     Edit(target, f"{_PIPELINE}:edit_before_planning", releases, before=_TRY, reads=_OP_INFO)
     for target, releases in _PLAN_AND_REFUSE.items()
 )
-_PLANNING = (Decorate(PROPAGATE, f"{_PIPELINE}:planning_in_steps", reads=_PLAN_ATTRIBUTES),)
+_PLANNING = (Wrap(PROPAGATE, f"{_PIPELINE}:planning_in_steps", reads=_PLAN_ATTRIBUTES),)
 _BEFORE_REFUSING = tuple(
     Edit(target, f"{_PIPELINE}:edit_before_refusing", releases, before=refusal)
     for target, releases in _PLAN_AND_REFUSE.items()
@@ -79,15 +80,17 @@ _PATCHES_FOR_STAGE: dict[Stage, tuple[Patch, ...]] = {
 }
 
 
-class Step(Register):
+_STEPS = Table(
+    "step", PROPAGATE, "dtensor_fixes.sharding.step_entries:step_entries", "dtensor_fixes.sharding.step_entries:as_step"
+)
+
+
+class Step(Entry):
     """`by` takes part in one stage of the pipeline. With no `ops`, it is for every operator but `except_ops`.
 
     With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs. Before
     there is a plan, `concerns` is a kind of op: "in-place" or "view".
     """
-
-    entries = "dtensor_fixes.sharding.step_entries:step_entries"
-    observer = "dtensor_fixes.sharding.step_entries:as_step"
 
     def __init__(
         self,
@@ -98,80 +101,61 @@ class Step(Register):
         concerns: str | None = None,
         releases: Releases | None = None,
     ) -> None:
-        super().__init__(PROPAGATE, by, releases)
-        self.stage, self.ops, self.except_ops, self.concerns = stage, ops, except_ops, concerns
+        super().__init__(_STEPS, by, ops, releases)
+        self.stage, self.except_ops, self.concerns = stage, except_ops, concerns
         self.brings = _PATCHES_FOR_STAGE[stage]
 
 
-class Handler(Register):
-    """`by(op, args, kwargs)` takes over every call of the op."""
+# `by(op, args, kwargs)` takes over every call of the op.
+HANDLERS = Table(
+    "handler",
+    f"{DISPATCHER}.__init__",
+    "dtensor_fixes.sharding.handlers:handler_entries",
+    reads=attributes(DISPATCHER, "_custom_op_handlers"),
+)
 
-    entries = "dtensor_fixes.sharding.handlers:handler_entries"
-    filled_by = "torch.distributed.tensor"
+# `by()` returns the name and the value of an attribute that `DTensor` has only inherited so far.
+ATTRIBUTES = Table(
+    "attribute", "torch.distributed.tensor._api:DTensor.to_local", "dtensor_fixes.sharding.attributes:attribute_entries"
+)
 
-    def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
-        super().__init__(f"{DISPATCHER}.__init__", by, releases, reads=attributes(DISPATCHER, "_custom_op_handlers"))
-        self.ops = ops
+# `by(arguments)` yields the `Option`s for one mesh dimension. It takes the place of torch's own strategy.
+STRATEGIES = Table(
+    "strategy",
+    f"{PROPAGATOR}.register_op_strategy",
+    "dtensor_fixes.sharding.strategies:strategy_entries",
+    "dtensor_fixes.sharding.effects:observe_strategy",
+    reads=(*attributes(PROPAGATOR, "op_strategy_funcs op_to_schema_info"), *_PLAN_ATTRIBUTES),
+)
 
+# Likewise, but only for the calls that stock has no sound plan for, be it by a strategy or a decomposition.
+MISSING_STRATEGIES = STRATEGIES._replace(
+    entry="missing strategy",
+    entries="dtensor_fixes.sharding.strategies:missing_strategy_entries",
+    brings=_AROUND_REDISTRIBUTING,  # to guard their collectives
+)
 
-class Attribute(Register):
-    """`by()` returns the name and the value of an attribute that `DTensor` has only inherited so far."""
+# `by(mesh, schema, input_specs, output_specs)` says whether a candidate of a single-dim strategy is sound.
+# An exported filter serves all the ops that share the strategy, so it must accept the candidates of the others.
+STRATEGY_FILTERS = Table(
+    "strategy filter",
+    f"{_SINGLE_DIM}:register_single_dim_strategy",
+    "dtensor_fixes.sharding.filters:filter_entries",
+    reads=(
+        f"{PROPAGATOR}.op_single_dim_strategy_funcs",
+        f"{_SINGLE_DIM}:_SingleDimStrategyInfo.full_mesh_strategy_filter",
+    ),
+    releases=SINGLE_DIM_STRATEGIES,
+)
 
-    entries = "dtensor_fixes.sharding.attributes:attribute_entries"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, releases: Releases | None = None) -> None:
-        super().__init__("torch.distributed.tensor._api:DTensor.to_local", by, releases)
-
-
-class Strategy(Register):
-    """`by(arguments)` yields the `Option`s for one mesh dimension. It takes the place of torch's own strategy."""
-
-    entries = "dtensor_fixes.sharding.strategies:strategy_entries"
-    observer = "dtensor_fixes.sharding.effects:observe_strategy"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
-        tables = attributes(PROPAGATOR, "op_strategy_funcs op_to_schema_info")
-        super().__init__(f"{PROPAGATOR}.register_op_strategy", by, releases, reads=(*tables, *_PLAN_ATTRIBUTES))
-        self.ops = ops
-
-
-class MissingStrategy(Strategy):
-    """Likewise, but only for the calls that stock has no sound plan for, be it by a strategy or a decomposition."""
-
-    entries = "dtensor_fixes.sharding.strategies:missing_strategy_entries"
-    brings = _AROUND_REDISTRIBUTING  # to guard its collectives
-
-
-class StrategyFilter(Register):
-    """`by(mesh, schema, input_specs, output_specs)` says whether a candidate of a single-dim strategy is sound.
-
-    An exported filter serves all the ops that share the strategy, so it must accept the candidates of the others.
-    """
-
-    entries = "dtensor_fixes.sharding.filters:filter_entries"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, ops: tuple[str, ...]) -> None:
-        module = "torch.distributed.tensor._ops.single_dim_strategy"
-        reads = (
-            f"{PROPAGATOR}.op_single_dim_strategy_funcs",
-            f"{module}:_SingleDimStrategyInfo.full_mesh_strategy_filter",
-        )
-        super().__init__(f"{module}:register_single_dim_strategy", by, SINGLE_DIM_STRATEGIES, reads=reads)
-        self.ops = ops
-
-
-class CacheKey(Register):
-    """`by(op, info)` returns the `RuntimeSchemaInfo` that an op's plans should be cached by. No `ops` means all."""
-
-    entries = "dtensor_fixes.sharding.cache_keys:cache_key_entries"
-    observer = "dtensor_fixes.sharding.effects:observe_cache_key"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, ops: tuple[str, ...] = (), releases: Releases | None = None) -> None:
-        fields = attributes(f"{_SCHEMA}:RuntimeSchemaInfo", "static_argnum static_kwargkey")
-        reads = f"{PROPAGATOR}.op_to_schema_info", *fields
-        super().__init__(f"{PROPAGATOR}.register_op_strategy", by, releases, reads=reads)
-        self.ops = ops
+# `by(op, info)` returns the `RuntimeSchemaInfo` that an op's plans should be cached by. No `ops` means all.
+CACHE_KEYS = Table(
+    "cache key",
+    f"{PROPAGATOR}.register_op_strategy",
+    "dtensor_fixes.sharding.cache_keys:cache_key_entries",
+    "dtensor_fixes.sharding.effects:observe_cache_key",
+    reads=(
+        f"{PROPAGATOR}.op_to_schema_info",
+        *attributes(f"{_SCHEMA}:RuntimeSchemaInfo", "static_argnum static_kwargkey"),
+    ),
+)

@@ -4,13 +4,17 @@ import torch
 
 from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.ops import resolve_ops
-from dtensor_fixes.patching.record import Kernel
+from dtensor_fixes.patching.record import DECOMPOSITIONS, KERNELS, Entry
 from tests.programs import run_code
 
 
 def test_no_two_independent_fixes_override_one_op():
     def ops_of(fix):
-        patches = [patch for patch in fix.patches_for(torch.__version__) if isinstance(patch, Kernel)]
+        patches = [
+            patch
+            for patch in fix.patches_for(torch.__version__)
+            if isinstance(patch, Entry) and patch.table in (KERNELS, DECOMPOSITIONS)
+        ]
         return {op for patch in patches for op in resolve_ops(patch.ops)}
 
     for first, second in itertools.combinations([fix for fix in CATALOG if ops_of(fix)], 2):

@@ -2,10 +2,10 @@ import pytest
 
 from dtensor_fixes.patching.fingerprint import Observed
 from dtensor_fixes.patching.recognition import BY_SIGNATURE, BY_SOURCE, FORCED, recognize
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, Replace, State, Status
+from dtensor_fixes.patching.record import Fix, Releases, Replace, State, Status, Wrap
 from dtensor_fixes.patching.report import short_report
 
-ALWAYS, EARLY = Decorate("m:a", by="a"), Replace("m:b", by="b", releases=Releases("2.9", "2.9"))
+ALWAYS, EARLY = Wrap("m:a", by="a"), Replace("m:b", by="b", releases=Releases("2.9", "2.9"))
 FIX = Fix("fix", "", "", "", Releases("2.9", "2.11"), (ALWAYS, EARLY))
 RELEASES = {
     "m:a": {"a1": ["2.9.1", "2.10.0"], "a2": ["2.11.0"], "a3": ["2.12.0"]},

@@ -29,14 +29,14 @@ LIBRARY = {
 }
 
 RECORD = """
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, Replace
+from dtensor_fixes.patching.record import Wrap, Fix, Releases, Replace
 FIX = Fix(id={id!r}, symptom="", cause="", change="", library="toy", affected=Releases("1.0"), {fields})
 """
 
 FIXES = {
     "arithmetic": (
         """patches=(Replace("toy.maths:double", by="double", tables="tables"),
-                    Decorate("toy.maths:Ruler.half", by="halving", reads=("toy.maths:Ruler.scale",)),
+                    Wrap("toy.maths:Ruler.half", by="halving", reads=("toy.maths:Ruler.scale",)),
                     Replace("toy.maths:Ruler.unit", by="unit"))""",
         """
         import os
@@ -58,7 +58,7 @@ FIXES = {
         """,
     ),
     "negate": (
-        """patches=(Decorate("toy.maths:double", by="negating"),), requires=("arithmetic",)""",
+        """patches=(Wrap("toy.maths:double", by="negating"),), requires=("arithmetic",)""",
         """
         def negating(original):
             return lambda x: -original(x)

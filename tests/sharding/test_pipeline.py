@@ -10,7 +10,7 @@ from torch.distributed.tensor.experimental import register_sharding
 import dtensor_fixes
 from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.ops import resolve_ops
-from dtensor_fixes.patching.record import OpPatch
+from dtensor_fixes.patching.record import Entry
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
 from dtensor_fixes.sharding.pipeline import planning_in_steps
 from dtensor_fixes.sharding.stages import Stage
@@ -19,8 +19,8 @@ from tests.releases import needs_torch
 
 
 def test_every_operator_that_a_record_names_exists():
-    patches = [patch for fix in CATALOG for patch in fix.patches if isinstance(patch, OpPatch)]
-    names = {name for patch in patches for name in (*patch.ops, *patch.except_ops)}
+    patches = [patch for fix in CATALOG for patch in fix.patches if isinstance(patch, Entry)]
+    names = {name for patch in patches for name in (*patch.ops, *getattr(patch, "except_ops", ()))}
     assert {name for name in names if not resolve_ops([name])} == set()
 
 

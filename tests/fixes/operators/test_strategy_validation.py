@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.ops import resolve_ops
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
-from dtensor_fixes.sharding.kinds import Strategy
+from dtensor_fixes.sharding.kinds import MISSING_STRATEGIES, STRATEGIES
 from dtensor_fixes.sharding.plans import named_arguments, replicated_spec_of
 from dtensor_fixes.sharding.strategies import Option
 from tests.fixes.operators.test_strategies import ACROSS_ROWS, INDEX
@@ -68,7 +68,7 @@ def sample_calls():
 def our_strategies():
     for fix in CATALOG:
         for patch in fix.patches:
-            if isinstance(patch, Strategy) and patch.by != "replicated_only":
+            if getattr(patch, "table", None) in (STRATEGIES, MISSING_STRATEGIES) and patch.by != "replicated_only":
                 yield CATALOG.load(fix, patch.by), resolve_ops(patch.ops)
 
 

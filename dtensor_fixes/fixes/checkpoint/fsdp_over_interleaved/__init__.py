@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.anchors import START
-from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases, attributes
+from dtensor_fixes.patching.record import Edit, Fix, Releases, Wrap, attributes
 
 _FSDP_PARAM = "torch.distributed.fsdp._fully_shard._fsdp_param:FSDPParam"
 _DTENSOR = "torch.distributed.tensor._api:DTensor"
@@ -21,7 +21,7 @@ FIX = Fix(
     workaround="No placements describe this layout, so it is only detected and refused.",
     affected=Releases("2.10"),
     patches=(
-        Decorate(
+        Wrap(
             f"{_FSDP_PARAM}._init_sharded_param",
             by="noting_misdescribed_layouts",
             reads=attributes(_FSDP_PARAM, "fsdp_placement mesh_info sharded_param"),

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.anchors import START, assignment_to, loop_over, return_of
-from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases, attributes
+from dtensor_fixes.patching.record import Edit, Fix, Releases, Wrap, attributes
 
 _CHECKPOINT = "torch.distributed.checkpoint"
 _DTENSOR = "torch.distributed.tensor._api:DTensor"
@@ -46,8 +46,8 @@ FIX = Fix(
         Edit(_VALIDATE, f"{_MANY_CHUNKS}:join_touching_chunks", after=assignment_to("chunks")),
         Edit(_VALIDATE, f"{_MANY_CHUNKS}:sweep_across_chunks", after=assignment_to("sweep_dim")),
         Edit(_MATCH, f"{_MANY_CHUNKS}:sweep_across_local_chunks", Releases("2.11"), after=loop_over("num_dims")),
-        Decorate(_MATCH, f"{_MANY_CHUNKS}:matching_slab_by_slab", Releases("2.10", "2.10")),
-        Decorate(f"{_CHECKPOINT}.filesystem:FileSystemReader.read_data", by=f"{_MANY_CHUNKS}:reading_each_chunk_once"),
+        Wrap(_MATCH, f"{_MANY_CHUNKS}:matching_slab_by_slab", Releases("2.10", "2.10")),
+        Wrap(f"{_CHECKPOINT}.filesystem:FileSystemReader.read_data", by=f"{_MANY_CHUNKS}:reading_each_chunk_once"),
     ),
     witnesses=("torch.distributed.tensor.placement_types:_StridedShard._split_tensor",),
     requires=("fsdp-over-interleaved",),

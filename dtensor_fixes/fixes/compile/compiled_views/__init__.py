@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Wrap
 
 FIX = Fix(
     id="compiled-views",
@@ -16,5 +16,5 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#167074",),
     pinned_by=("test/distributed/tensor/test_dtensor_ops.py::dtensor_compiled_fails",),
-    patches=(Decorate("torch._dynamo.backends.common:AotAutograd.__call__", by="with_views_replayed"),),
+    patches=(Wrap("torch._dynamo.backends.common:AotAutograd.__call__", by="with_views_replayed"),),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.anchors import return_of
-from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases
+from dtensor_fixes.patching.record import Edit, Fix, Releases, Wrap
 
 _RESHARDER = "torch_checkpointing.default_resharder"
 
@@ -18,7 +18,7 @@ FIX = Fix(
     ),
     affected=Releases("0.1"),
     patches=(
-        Decorate(f"{_RESHARDER}:DefaultResharder._generate_load_plans", by="planning_box_by_box"),
+        Wrap(f"{_RESHARDER}:DefaultResharder._generate_load_plans", by="planning_box_by_box"),
         Edit(f"{_RESHARDER}:compute_local_shard_info", "refuse_several_boxes", before=return_of()),
     ),
     # What carries the plans out, and what reads the placements.

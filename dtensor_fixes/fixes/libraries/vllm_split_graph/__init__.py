@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, Replace
+from dtensor_fixes.patching.record import Fix, Releases, Replace, Wrap
 
 SPLIT_GRAPH = "vllm.compilation.backends:split_graph"
 
@@ -27,8 +27,8 @@ FIX = Fix(
         Replace(SPLIT_GRAPH, by="split_into_plain_modules", releases=Releases("0.15", "0.18")),
         Replace(SPLIT_GRAPH, by="split_into_lazy_modules", releases=Releases("0.19", "0.19")),
         Replace(SPLIT_GRAPH, by="split_with_tuple_returns", releases=Releases("0.20")),
-        Decorate("vllm.envs:compile_factors", by="with_splitter_factor"),
-        Decorate("vllm.compilation.backends:CompilerManager.initialize_cache", by="in_splitter_folder"),
+        Wrap("vllm.envs:compile_factors", by="with_splitter_factor"),
+        Wrap("vllm.compilation.backends:CompilerManager.initialize_cache", by="in_splitter_folder"),
     ),
     # What consumes the pieces, and what turns the factors into the key of an ahead-of-time artifact.
     witnesses=(

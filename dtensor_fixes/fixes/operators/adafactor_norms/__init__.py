@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Wrap
 
 FIX = Fix(
     id="adafactor-norms",
@@ -11,7 +11,7 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        Decorate("torch.optim._adafactor:_single_tensor_adafactor", by="reading_whole_norms"),
-        Decorate("torch.optim._adafactor:_multi_tensor_adafactor", by="reading_whole_norms"),
+        Wrap("torch.optim._adafactor:_single_tensor_adafactor", by="reading_whole_norms"),
+        Wrap("torch.optim._adafactor:_multi_tensor_adafactor", by="reading_whole_norms"),
     ),
 )

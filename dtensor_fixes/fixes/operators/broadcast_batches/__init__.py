@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import REVIEW_ONLY, Stage, Step, StrategyFilter
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import REVIEW_ONLY, STRATEGY_FILTERS, Stage, Step
 
 _OPS = aten("""
     cholesky_solve linalg_cross linalg_ldl_solve linalg_lu_solve linalg_solve_triangular triangular_solve
@@ -21,7 +21,7 @@ FIX = Fix(
     affected=Releases("2.12"),
     patches=(
         Step(Stage.REVIEW, "pairs_other_batches", _OPS, releases=_WITHOUT_FILTERS),
-        StrategyFilter("batches_line_up", _OPS),
+        Entry(STRATEGY_FILTERS, "batches_line_up", _OPS),
     ),
     landmarks=("torch.distributed.tensor._ops._math_ops:linalg_batch_dim_strategy",),
 )

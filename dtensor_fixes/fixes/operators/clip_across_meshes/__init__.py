@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Wrap
 
 FIX = Fix(
     id="clip-across-meshes",
@@ -9,7 +9,7 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#180346",),
     patches=(
-        Decorate("torch.nn.utils.clip_grad:_get_total_norm", by="taking_norm_per_mesh"),
-        Decorate("torch.nn.utils.clip_grad:_clip_grads_with_norm_", by="clipping_per_mesh"),
+        Wrap("torch.nn.utils.clip_grad:_get_total_norm", by="taking_norm_per_mesh"),
+        Wrap("torch.nn.utils.clip_grad:_clip_grads_with_norm_", by="clipping_per_mesh"),
     ),
 )

@@ -1,6 +1,6 @@
 from dtensor_fixes.patching.anchors import START
-from dtensor_fixes.patching.record import Edit, Fix, Releases, aten, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, Stage, Step, Strategy
+from dtensor_fixes.patching.record import Edit, Entry, Fix, Releases, aten, attributes
+from dtensor_fixes.sharding.kinds import DISPATCHER, STRATEGIES, Stage, Step
 
 _CONVOLUTIONS = aten("convolution.default convolution_backward.default")
 _MODULE = "torch.distributed.tensor._tp_conv"
@@ -21,7 +21,7 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        Strategy("convolution", _CONVOLUTIONS),
+        Entry(STRATEGIES, "convolution", _CONVOLUTIONS),
         Step(Stage.AMEND, "with_local_groups", _CONVOLUTIONS),
         Step(Stage.REVIEW, "cuts_channels_badly", _CONVOLUTIONS),
         Edit(f"{_MODULE}:convolution_handler", "follow_plan", before=START, reads=_READS),

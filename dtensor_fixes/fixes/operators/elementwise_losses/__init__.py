@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import MissingStrategy, Stage, Step
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import MISSING_STRATEGIES, Stage, Step
 
 _LOSSES = aten("""
     binary_cross_entropy.default binary_cross_entropy_with_logits.default huber_loss.default mse_loss.default
@@ -22,9 +22,9 @@ FIX = Fix(
     change="Where torch has no sound plan they get strategies, and a mean divides by the global size.",
     affected=Releases("2.9"),
     patches=(
-        MissingStrategy("loss", _LOSSES),
+        Entry(MISSING_STRATEGIES, "loss", _LOSSES),
         Step(Stage.REVIEW, "averages_uneven_shards", _LOSSES, concerns="Partial"),
-        MissingStrategy("loss_gradient", _GRADIENTS),
+        Entry(MISSING_STRATEGIES, "loss_gradient", _GRADIENTS),
         Step(Stage.REROUTE, "uneven_mean_as_sum", _LOSSES),
         Step(Stage.REROUTE, "mean_gradient_as_sum", _GRADIENTS),
     ),

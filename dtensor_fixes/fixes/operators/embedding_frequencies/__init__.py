@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, Stage, Step, StrategyFilter
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, STRATEGY_FILTERS, Stage, Step
 
 _BACKWARD = aten("embedding_dense_backward.default")
 
@@ -14,7 +14,7 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         Step(Stage.REVIEW, "counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
-        StrategyFilter("counts_all_tokens", _BACKWARD),
+        Entry(STRATEGY_FILTERS, "counts_all_tokens", _BACKWARD),
     ),
     # Up to 2.10, scale_grad_by_freq is not in the key of the cached plan.
     requires=("shape-cache-key",),

@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Handler
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import HANDLERS
 
 FIX = Fix(
     id="eye-out",
@@ -12,5 +12,5 @@ FIX = Fix(
     ),
     change="Each rank makes the identity and keeps its own part.",
     affected=Releases("2.9"),
-    patches=(Handler("copy_identity", aten("eye.out eye.m_out")),),
+    patches=(Entry(HANDLERS, "copy_identity", aten("eye.out eye.m_out")),),
 )

@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, Replace, aten
-from dtensor_fixes.sharding.kinds import HANDLER_TABLES, Handler
+from dtensor_fixes.patching.record import Entry, Fix, Releases, Replace, aten
+from dtensor_fixes.sharding.kinds import HANDLER_TABLES, HANDLERS
 
 FIX = Fix(
     id="first-extremum",
@@ -13,7 +13,7 @@ FIX = Fix(
     change="Of the candidates with the best value, the one with the lowest global index wins.",
     affected=Releases("2.9"),
     patches=(
-        Handler("find_first_extremum", aten("argmax.default argmin.default")),
+        Entry(HANDLERS, "find_first_extremum", aten("argmax.default argmin.default")),
         Replace(
             "torch.distributed.tensor._nonlinear_redux:minmax_dim_handler",
             by="find_first_extremum",

@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import PROPAGATOR, MissingStrategy, Stage, Step, Strategy
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import MISSING_STRATEGIES, PROPAGATOR, STRATEGIES, Stage, Step
 
 _POINTWISE = aten("""
     celu elu elu_backward hardshrink hardshrink_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
@@ -53,21 +53,21 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        MissingStrategy("pointwise", _POINTWISE),
-        MissingStrategy("log_sigmoid", aten("log_sigmoid_forward log_sigmoid_backward")),
-        MissingStrategy("across_other_dims", _ALONG_DIMS),
-        MissingStrategy("order_statistic", _ORDER_STATISTICS),
-        MissingStrategy("indexed_update", _INDEXED_UPDATES),
+        Entry(MISSING_STRATEGIES, "pointwise", _POINTWISE),
+        Entry(MISSING_STRATEGIES, "log_sigmoid", aten("log_sigmoid_forward log_sigmoid_backward")),
+        Entry(MISSING_STRATEGIES, "across_other_dims", _ALONG_DIMS),
+        Entry(MISSING_STRATEGIES, "order_statistic", _ORDER_STATISTICS),
+        Entry(MISSING_STRATEGIES, "indexed_update", _INDEXED_UPDATES),
         # Up to 2.13 these replicate the tensor that they write to.
-        Strategy("indexed_update", _SCATTERS, Releases("2.9", "2.13")),
-        MissingStrategy("windows", aten("unfold.default")),
-        MissingStrategy("membership", aten("isin.Tensor_Tensor")),
-        MissingStrategy("sorted_search", aten("searchsorted.Tensor")),
-        MissingStrategy("by_sample", _SPATIAL),
+        Entry(STRATEGIES, "indexed_update", _SCATTERS, Releases("2.9", "2.13")),
+        Entry(MISSING_STRATEGIES, "windows", aten("unfold.default")),
+        Entry(MISSING_STRATEGIES, "membership", aten("isin.Tensor_Tensor")),
+        Entry(MISSING_STRATEGIES, "sorted_search", aten("searchsorted.Tensor")),
+        Entry(MISSING_STRATEGIES, "by_sample", _SPATIAL),
         Step(Stage.REVIEW, "has_no_plane", _SPATIAL + _RESAMPLING),
-        MissingStrategy("attention", _ATTENTION),
+        Entry(MISSING_STRATEGIES, "attention", _ATTENTION),
         Step(Stage.REVIEW, "has_no_channel", _ATTENTION + _BATCH_NORMS),
-        MissingStrategy("group_norm", _GROUP_NORMS),
+        Entry(MISSING_STRATEGIES, "group_norm", _GROUP_NORMS),
         Step(Stage.AMEND, "with_local_batch_size", aten("native_group_norm.default"), releases=Releases("2.9", "2.12")),
         Step(
             Stage.AMEND,
@@ -76,8 +76,8 @@ FIX = Fix(
             releases=Releases("2.9", "2.15"),
         ),
         Step(Stage.LAY_OUT, "closing_gaps", _GROUP_NORMS, releases=Releases("2.9", "2.13")),
-        MissingStrategy("embedding_bag", aten("_embedding_bag.default _embedding_bag_forward_only.default")),
-        MissingStrategy("embedding_bag_backward", aten("_embedding_bag_backward.default")),
+        Entry(MISSING_STRATEGIES, "embedding_bag", aten("_embedding_bag.default _embedding_bag_forward_only.default")),
+        Entry(MISSING_STRATEGIES, "embedding_bag_backward", aten("_embedding_bag_backward.default")),
     ),
     landmarks=(
         "torch.distributed.tensor._ops._math_ops:group_norm_backward_strategy",

@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Strategy
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import STRATEGIES
 
 FIX = Fix(
     id="pad-placements",
@@ -11,6 +11,6 @@ FIX = Fix(
     ),
     change="The input is replicated over every mesh dimension, and the result says so.",
     affected=Releases("2.9", "2.11"),
-    patches=(Strategy("replicated_only", aten("constant_pad_nd.default")),),
+    patches=(Entry(STRATEGIES, "replicated_only", aten("constant_pad_nd.default")),),
     landmarks=("torch.distributed.tensor._ops._matrix_ops:constant_pad_nd_strategy",),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.anchors import START, return_of
-from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases, aten
+from dtensor_fixes.patching.record import Edit, Fix, Releases, Wrap, aten
 from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLER_TABLES, Stage, Step
 
 _ALWAYS = aten("""
@@ -25,7 +25,7 @@ FIX = Fix(
         Step(Stage.REROUTE, "note_use", _SELECTIONS, releases=Releases("2.9", "2.11")),
         Step(Stage.MARK, "mark_result", _ALWAYS),
         Step(Stage.MARK, "mark_result", _SELECTIONS, releases=Releases("2.9", "2.11")),
-        Decorate(
+        Wrap(
             "torch.distributed.tensor._nonlinear_redux:minmax_dim_handler",
             by="noting_use",
             releases=Releases("2.11", "2.11"),

@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import CacheKey
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import CACHE_KEYS
 
 # Each has an argument that torch does not key it by, and that decides a result's shape, dtype or placements.
 _OPS = aten("""
@@ -18,5 +18,5 @@ FIX = Fix(
     change="Their sizes, dimensions, dtypes and modes are part of the key.",
     silent=True,
     affected=Releases("2.9"),
-    patches=(CacheKey("with_sizes_and_modes", _OPS),),
+    patches=(Entry(CACHE_KEYS, "with_sizes_and_modes", _OPS),),
 )

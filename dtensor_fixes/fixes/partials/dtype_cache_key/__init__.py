@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import CacheKey
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import CACHE_KEYS
 
 FIX = Fix(
     id="dtype-cache-key",
@@ -14,7 +14,7 @@ FIX = Fix(
     change="dtype is part of the key of every op that takes one.",
     affected=Releases("2.9"),
     patches=(
-        CacheKey("with_dtype_keyword"),
-        CacheKey("with_all_arguments", aten("to.dtype")),
+        Entry(CACHE_KEYS, "with_dtype_keyword"),
+        Entry(CACHE_KEYS, "with_all_arguments", aten("to.dtype")),
     ),
 )

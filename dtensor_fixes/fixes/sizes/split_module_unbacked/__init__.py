@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Wrap
 
 MODULE = "torch.fx.passes.split_module"
 
@@ -18,9 +18,9 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#155220",),
     patches=(
-        Decorate(f"{MODULE}:split_module", by="with_early_size_reads", releases=Releases("2.9", "2.15")),
-        Decorate(f"{MODULE}:_split_module", by="with_early_size_reads", releases=Releases("2.16")),
-        Decorate(f"{MODULE}:split_module_simple", by="with_early_size_reads_by_table", releases=Releases("2.13")),
+        Wrap(f"{MODULE}:split_module", by="with_early_size_reads", releases=Releases("2.9", "2.15")),
+        Wrap(f"{MODULE}:_split_module", by="with_early_size_reads", releases=Releases("2.16")),
+        Wrap(f"{MODULE}:split_module_simple", by="with_early_size_reads_by_table", releases=Releases("2.13")),
     ),
     landmarks=(f"{MODULE}:_detect_dependencies",),
 )

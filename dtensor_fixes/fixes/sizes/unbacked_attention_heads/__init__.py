@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Fix, Kernel, Releases, aten
+from dtensor_fixes.patching.record import KERNELS, Entry, Fix, Releases, aten
 
 FIX = Fix(
     id="unbacked-attention-heads",
@@ -13,7 +13,9 @@ FIX = Fix(
     ),
     affected=Releases("2.14"),
     patches=(
-        Kernel("meta_overrides.attention:attention_with_any_heads", aten("scaled_dot_product_attention.default")),
+        Entry(
+            KERNELS, "meta_overrides.attention:attention_with_any_heads", aten("scaled_dot_product_attention.default")
+        ),
     ),
     landmarks=("torch._dynamo.variables.torch:TorchInGraphFunctionVariable.call_function",),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.record import Fix, Kernel, Releases, aten
+from dtensor_fixes.patching.record import KERNELS, Entry, Fix, Releases, aten
 
 FIX = Fix(
     id="unbacked-fft",
@@ -18,22 +18,26 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        Kernel("meta_overrides.fft:c2c", aten("_fft_c2c.default")),
-        Kernel("meta_overrides.fft:c2r", aten("_fft_c2r.default")),
-        Kernel("meta_overrides.fft:r2c", aten("_fft_r2c.default")),
-        Kernel(
-            "meta_overrides.fft:transform", aten("fft_fft.default fft_ifft.default fft_rfft.default fft_ihfft.default")
+        Entry(KERNELS, "meta_overrides.fft:c2c", aten("_fft_c2c.default")),
+        Entry(KERNELS, "meta_overrides.fft:c2r", aten("_fft_c2r.default")),
+        Entry(KERNELS, "meta_overrides.fft:r2c", aten("_fft_r2c.default")),
+        Entry(
+            KERNELS,
+            "meta_overrides.fft:transform",
+            aten("fft_fft.default fft_ifft.default fft_rfft.default fft_ihfft.default"),
         ),
-        Kernel("meta_overrides.fft:from_half_spectrum", aten("fft_irfft.default fft_hfft.default")),
-        Kernel(
+        Entry(KERNELS, "meta_overrides.fft:from_half_spectrum", aten("fft_irfft.default fft_hfft.default")),
+        Entry(
+            KERNELS,
             "meta_overrides.fft:transform_2d",
             aten("fft_fft2.default fft_ifft2.default fft_rfft2.default fft_ihfft2.default"),
         ),
-        Kernel("meta_overrides.fft:from_half_spectrum_2d", aten("fft_irfft2.default fft_hfft2.default")),
-        Kernel(
+        Entry(KERNELS, "meta_overrides.fft:from_half_spectrum_2d", aten("fft_irfft2.default fft_hfft2.default")),
+        Entry(
+            KERNELS,
             "meta_overrides.fft:transform_nd",
             aten("fft_fftn.default fft_ifftn.default fft_rfftn.default fft_ihfftn.default"),
         ),
-        Kernel("meta_overrides.fft:from_half_spectrum_nd", aten("fft_irfftn.default fft_hfftn.default")),
+        Entry(KERNELS, "meta_overrides.fft:from_half_spectrum_nd", aten("fft_irfftn.default fft_hfftn.default")),
     ),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR, call_rules
-from dtensor_fixes.patching.record import Decomposition, Fix, Kernel, Releases, aten
+from dtensor_fixes.patching.record import DECOMPOSITIONS, KERNELS, Entry, Fix, Releases, aten
 
 FIX = Fix(
     id="unbacked-indexing",
@@ -19,13 +19,13 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         call_rules("meta_overrides.indexing:indexing_calls"),
-        Kernel("meta_overrides.indexing:cummax_or_cummin", aten("cummax.default cummin.default")),
-        Kernel("meta_overrides.indexing:cummaxmin_backward", aten("cummaxmin_backward.default")),
-        Kernel("meta_overrides.indexing:repeat_interleave", aten("repeat_interleave.self_Tensor")),
-        Decomposition("meta_overrides.indexing:roll", aten("roll.default")),
-        Kernel("meta_overrides.indexing:searchsorted", aten("searchsorted.Tensor searchsorted.Scalar")),
-        Kernel("meta_overrides.indexing:take", aten("take.default")),
-        Kernel("meta_overrides.indexing:take_along_dim", aten("take_along_dim.default")),
+        Entry(KERNELS, "meta_overrides.indexing:cummax_or_cummin", aten("cummax.default cummin.default")),
+        Entry(KERNELS, "meta_overrides.indexing:cummaxmin_backward", aten("cummaxmin_backward.default")),
+        Entry(KERNELS, "meta_overrides.indexing:repeat_interleave", aten("repeat_interleave.self_Tensor")),
+        Entry(DECOMPOSITIONS, "meta_overrides.indexing:roll", aten("roll.default")),
+        Entry(KERNELS, "meta_overrides.indexing:searchsorted", aten("searchsorted.Tensor searchsorted.Scalar")),
+        Entry(KERNELS, "meta_overrides.indexing:take", aten("take.default")),
+        Entry(KERNELS, "meta_overrides.indexing:take_along_dim", aten("take_along_dim.default")),
     ),
     reports=("pytorch/pytorch#158058",),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR, call_rules
-from dtensor_fixes.patching.record import Decomposition, Fix, Kernel, Releases, aten
+from dtensor_fixes.patching.record import DECOMPOSITIONS, KERNELS, Entry, Fix, Releases, aten
 
 FIX = Fix(
     id="unbacked-layers",
@@ -14,15 +14,17 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         call_rules("meta_overrides.layers:layer_calls"),
-        Decomposition("meta_overrides.layers:channel_shuffle", aten("channel_shuffle.default")),
-        Decomposition("meta_overrides.layers:max_unpool", aten("max_unpool2d.default max_unpool3d.default")),
-        Kernel("meta_overrides.layers:alpha_dropout", aten("alpha_dropout.default")),
-        Kernel("meta_overrides.layers:batch_norm", aten("batch_norm.default")),
-        Kernel("meta_overrides.layers:feature_alpha_dropout", aten("feature_alpha_dropout.default")),
-        Kernel("meta_overrides.layers:feature_dropout", aten("feature_dropout.default")),
-        Kernel("meta_overrides.layers:instance_norm", aten("instance_norm.default")),
-        Kernel(
-            "meta_overrides.layers:upsample", aten("_upsample_bilinear2d_aa.default _upsample_bicubic2d_aa.default")
+        Entry(DECOMPOSITIONS, "meta_overrides.layers:channel_shuffle", aten("channel_shuffle.default")),
+        Entry(DECOMPOSITIONS, "meta_overrides.layers:max_unpool", aten("max_unpool2d.default max_unpool3d.default")),
+        Entry(KERNELS, "meta_overrides.layers:alpha_dropout", aten("alpha_dropout.default")),
+        Entry(KERNELS, "meta_overrides.layers:batch_norm", aten("batch_norm.default")),
+        Entry(KERNELS, "meta_overrides.layers:feature_alpha_dropout", aten("feature_alpha_dropout.default")),
+        Entry(KERNELS, "meta_overrides.layers:feature_dropout", aten("feature_dropout.default")),
+        Entry(KERNELS, "meta_overrides.layers:instance_norm", aten("instance_norm.default")),
+        Entry(
+            KERNELS,
+            "meta_overrides.layers:upsample",
+            aten("_upsample_bilinear2d_aa.default _upsample_bicubic2d_aa.default"),
         ),
     ),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.record import Fix, Kernel, Releases, aten
+from dtensor_fixes.patching.record import KERNELS, Entry, Fix, Releases, aten
 
 FIX = Fix(
     id="unbacked-linalg",
@@ -13,10 +13,10 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        Kernel("meta_overrides.linalg:logdet", aten("logdet.default")),
-        Kernel("meta_overrides.linalg:lu_solve", aten("linalg_lu_solve.default")),
-        Kernel("meta_overrides.linalg:pinv", aten("linalg_pinv.atol_rtol_tensor")),
-        Kernel("meta_overrides.linalg:solve", aten("_linalg_solve_ex.default")),
-        Kernel("meta_overrides.linalg:solve_triangular", aten("linalg_solve_triangular.default")),
+        Entry(KERNELS, "meta_overrides.linalg:logdet", aten("logdet.default")),
+        Entry(KERNELS, "meta_overrides.linalg:lu_solve", aten("linalg_lu_solve.default")),
+        Entry(KERNELS, "meta_overrides.linalg:pinv", aten("linalg_pinv.atol_rtol_tensor")),
+        Entry(KERNELS, "meta_overrides.linalg:solve", aten("_linalg_solve_ex.default")),
+        Entry(KERNELS, "meta_overrides.linalg:solve_triangular", aten("linalg_solve_triangular.default")),
     ),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Wrap
 
 FIX = Fix(
     id="unbacked-local-gradient",
@@ -14,5 +14,5 @@ FIX = Fix(
         "its shape."
     ),
     affected=Releases("2.10", "2.13"),
-    patches=(Decorate("torch.distributed.tensor._api:_ToTorchTensor.backward", by="with_any_strides"),),
+    patches=(Wrap("torch.distributed.tensor._api:_ToTorchTensor.backward", by="with_any_strides"),),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR, call_rules
-from dtensor_fixes.patching.record import Fix, Kernel, Releases, aten
+from dtensor_fixes.patching.record import KERNELS, Entry, Fix, Releases, aten
 
 FIX = Fix(
     id="unbacked-losses",
@@ -20,7 +20,7 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         call_rules("meta_overrides.losses:loss_calls"),
-        Kernel("meta_overrides.losses:cross_entropy_loss", aten("cross_entropy_loss.default")),
-        Kernel("meta_overrides.losses:nll_loss_nd", aten("nll_loss_nd.default")),
+        Entry(KERNELS, "meta_overrides.losses:cross_entropy_loss", aten("cross_entropy_loss.default")),
+        Entry(KERNELS, "meta_overrides.losses:nll_loss_nd", aten("nll_loss_nd.default")),
     ),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.record import Decomposition, Fix, Kernel, Releases, aten
+from dtensor_fixes.patching.record import DECOMPOSITIONS, KERNELS, Entry, Fix, Releases, aten
 
 FIX = Fix(
     id="unbacked-products",
@@ -13,14 +13,14 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        Decomposition("meta_overrides.products:addmv", aten("addmv.default")),
-        Kernel("meta_overrides.products:baddbmm", aten("baddbmm.default")),
-        Kernel("meta_overrides.products:bilinear", aten("bilinear.default")),
-        Kernel("meta_overrides.products:cdist", aten("cdist.default")),
-        Kernel("meta_overrides.products:cdist_backward", aten("_cdist_backward.default")),
-        Kernel("meta_overrides.products:inner", aten("inner.default")),
-        Kernel("meta_overrides.products:matmul", aten("matmul.default"), releases=Releases("2.9", "2.9")),
-        Kernel("meta_overrides.products:tensordot", aten("tensordot.default")),
+        Entry(DECOMPOSITIONS, "meta_overrides.products:addmv", aten("addmv.default")),
+        Entry(KERNELS, "meta_overrides.products:baddbmm", aten("baddbmm.default")),
+        Entry(KERNELS, "meta_overrides.products:bilinear", aten("bilinear.default")),
+        Entry(KERNELS, "meta_overrides.products:cdist", aten("cdist.default")),
+        Entry(KERNELS, "meta_overrides.products:cdist_backward", aten("_cdist_backward.default")),
+        Entry(KERNELS, "meta_overrides.products:inner", aten("inner.default")),
+        Entry(KERNELS, "meta_overrides.products:matmul", aten("matmul.default"), releases=Releases("2.9", "2.9")),
+        Entry(KERNELS, "meta_overrides.products:tensordot", aten("tensordot.default")),
     ),
     landmarks=("torch._decomp.decompositions:matmul",),
 )

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR, call_rules
-from dtensor_fixes.patching.record import Decomposition, Fix, Releases, aten
+from dtensor_fixes.patching.record import DECOMPOSITIONS, Entry, Fix, Releases, aten
 
 FIX = Fix(
     id="unbacked-reductions",
@@ -20,10 +20,18 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         call_rules("meta_overrides.reductions:masked_calls"),
-        Decomposition("meta_overrides.reductions:logsumexp", aten("logsumexp.default")),
-        Decomposition("meta_overrides.reductions:softmax", aten("_softmax.default"), releases=Releases("2.9", "2.12")),
-        Decomposition(
-            "meta_overrides.reductions:log_softmax", aten("_log_softmax.default"), releases=Releases("2.9", "2.12")
+        Entry(DECOMPOSITIONS, "meta_overrides.reductions:logsumexp", aten("logsumexp.default")),
+        Entry(
+            DECOMPOSITIONS,
+            "meta_overrides.reductions:softmax",
+            aten("_softmax.default"),
+            releases=Releases("2.9", "2.12"),
+        ),
+        Entry(
+            DECOMPOSITIONS,
+            "meta_overrides.reductions:log_softmax",
+            aten("_log_softmax.default"),
+            releases=Releases("2.9", "2.12"),
         ),
     ),
     landmarks=("torch._decomp.decompositions:_softmax",),

@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.record import DecorateCompiler, Fix, Releases
+from dtensor_fixes.patching.record import WATCH_COMPILER, Fix, Releases, Wrap
 
 FIX = Fix(
     id="unbacked-roll-inductor",
@@ -9,8 +9,11 @@ FIX = Fix(
     change="For an input that may be empty, gather with indices that are right for any length.",
     affected=Releases("2.16"),
     patches=(
-        DecorateCompiler(
-            "torch._inductor.decomposition:roll", by="meta_overrides.indexing:roll", tables="inductor_tables"
+        Wrap(
+            "torch._inductor.decomposition:roll",
+            by="meta_overrides.indexing:roll",
+            tables="inductor_tables",
+            observer=WATCH_COMPILER,
         ),
     ),
     requires=("unbacked-indexing",),

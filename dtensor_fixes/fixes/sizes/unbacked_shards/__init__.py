@@ -1,5 +1,5 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Wrap
 
 FIX = Fix(
     id="unbacked-shards",
@@ -9,16 +9,16 @@ FIX = Fix(
     change=("For an unbacked size, always pad to whole chunks before the collective and cut the result afterwards."),
     affected=Releases("2.9", "2.11"),
     patches=(
-        Decorate("torch.distributed.tensor.placement_types:Shard._reduce_shard_tensor", by="reducing_any_length"),
-        Decorate("torch.distributed.tensor.placement_types:Shard._to_replicate_tensor", by="gathering_any_length"),
-        Decorate("torch.distributed.tensor.placement_types:Shard._replicate_to_shard", by="selecting_any_length"),
-        Decorate("torch.distributed.tensor.placement_types:Shard._to_new_shard_dim", by="resharding_any_length"),
-        Decorate(
+        Wrap("torch.distributed.tensor.placement_types:Shard._reduce_shard_tensor", by="reducing_any_length"),
+        Wrap("torch.distributed.tensor.placement_types:Shard._to_replicate_tensor", by="gathering_any_length"),
+        Wrap("torch.distributed.tensor.placement_types:Shard._replicate_to_shard", by="selecting_any_length"),
+        Wrap("torch.distributed.tensor.placement_types:Shard._to_new_shard_dim", by="resharding_any_length"),
+        Wrap(
             "torch.distributed.tensor.placement_types:Shard.local_shard_size_and_offset",
             by="measuring_any_length",
             releases=Releases("2.10", "2.11"),
         ),
-        Decorate(
+        Wrap(
             "torch.distributed.tensor.placement_types:Shard._local_shard_size_and_offset",
             by="measuring_any_length",
             releases=Releases("2.9", "2.9"),

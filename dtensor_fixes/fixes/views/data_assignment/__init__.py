@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
-from dtensor_fixes.sharding.kinds import Attribute
+from dtensor_fixes.patching.record import Entry, Fix, Releases, Wrap, attributes
+from dtensor_fixes.sharding.kinds import ATTRIBUTES
 
 _FSDP = "torch.distributed.fsdp._fully_shard"
 _PARAM = f"{_FSDP}._fsdp_param:FSDPParam"
@@ -20,12 +20,12 @@ FIX = Fix(
     ),
     affected=Releases("2.9"),
     patches=(
-        Attribute("data_property"),
+        Entry(ATTRIBUTES, "data_property"),
         *(
-            Decorate(f"{_PARAM}.{method}", "indexing_parameters", may_follow=True)
+            Wrap(f"{_PARAM}.{method}", "indexing_parameters", may_follow=True)
             for method in ("_init_sharded_param", "reset_sharded_param", "init_unsharded_param")
         ),
-        Decorate(
+        Wrap(
             f"{_FSDP}._fsdp_collectives:_get_param_all_gather_inputs", "padding_shards", reads=_READS, may_follow=True
         ),
     ),

@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.anchors import START, assignment_to, branch_on, statement_calling
-from dtensor_fixes.patching.record import Decorate, Edit, Fix, Releases
+from dtensor_fixes.patching.record import Edit, Fix, Releases, Wrap
 from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH, Stage, Step
 
 _RETURNING = {
@@ -37,7 +37,7 @@ FIX = Fix(
             before=statement_calling("_increment_version"),
         ),
         Edit(f"{_DTENSOR}.redistribute", "refuse_stale_view", before=START),
-        Decorate(f"{_DTENSOR}.to_local", "watching_local_tensors"),
+        Wrap(f"{_DTENSOR}.to_local", "watching_local_tensors"),
     ),
     requires=("strided-gather-order",),
 )

@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import Handler
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import HANDLERS
 
 FIX = Fix(
     id="in-place-reshape",
@@ -15,7 +15,9 @@ FIX = Fix(
     workaround="The dispatcher still does not update the shape. These ops get a handler that goes around it.",
     affected=Releases("2.9"),
     patches=(
-        Handler("reshape_in_place", aten("squeeze_.default squeeze_.dim squeeze_.dims t_ transpose_ unsqueeze_")),
+        Entry(
+            HANDLERS, "reshape_in_place", aten("squeeze_.default squeeze_.dim squeeze_.dims t_ transpose_ unsqueeze_")
+        ),
     ),
     requires=("gathered-view-writes", "squeeze-global-size"),
 )
