@@ -65,7 +65,9 @@ def section(fix: Fix) -> str:
         "Cause": plain(fix.cause),
         "Repair": plain(fix.change),
         f"Workaround on {fix.workaround_on}" if fix.workaround_on else "Workaround": plain(fix.workaround),
-        "Requires": ", ".join(f"[`{name}`](#{name})" for name in fix.requires),
+        f"Requires on {fix.requires_on}" if fix.requires_on else "Requires": ", ".join(
+            f"[`{name}`](#{name})" for name in fix.requires
+        ),
         "Upstream": ", ".join(map(link, fix.reports)),
     }
     listed = "".join(f"- **{name}:** {fact}\n" for name, fact in facts.items() if fact)

@@ -20,7 +20,7 @@ from dtensor_fixes.export.formatting import has_ruff
 from dtensor_fixes.export.kit import Kit, make_kit, name_of_test_file
 from dtensor_fixes.export.series import make_series
 from dtensor_fixes.export.verify import Outcome, patch_command, problem_with, run_tests
-from dtensor_fixes.patching.recognition import recognize_installed
+from dtensor_fixes.patching.recognition import installed_version, recognize_installed
 from dtensor_fixes.patching.record import Fix, State, module_of
 from dtensor_fixes.patching.source import install_root
 
@@ -91,7 +91,8 @@ def _make_kits(fixes: list[Fix]) -> tuple[list[Kit], bool]:
 
     kits, succeeded = [], True
     for fix in fixes:
-        verdicts = {each: recognize_installed(CATALOG, each) for each in CATALOG.with_requirements([fix])}
+        included = CATALOG.with_requirements([fix], installed_version("torch"))
+        verdicts = {other: recognize_installed(CATALOG, other) for other in included}
         if verdicts[fix].state is State.NOT_NEEDED:
             print(f"{fix.id}: skipped, not needed: {verdicts[fix].reason}")
             continue

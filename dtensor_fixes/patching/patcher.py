@@ -240,7 +240,7 @@ class Patcher:
         return self._installer is not None and fix.id in self._installer.installed
 
     def _unmet_requirement(self, fix: Fix) -> Status | None:
-        for required in map(self._catalog.find, fix.requires):
+        for required in map(self._catalog.find, self._verdicts[fix.id].requires):
             if not self._is_installed(required) and self._verdicts[required.id].state is not State.NOT_NEEDED:
                 return self._status_of(required)
         return None

@@ -27,6 +27,8 @@ class Verdict(NamedTuple):
     state: State
     reason: str = ""
     patches: tuple[Patch, ...] = ()
+    # Ids of the fixes that those patches cannot work without.
+    requires: tuple[str, ...] = ()
 
 
 def installed_version(library: str) -> str | None:
@@ -58,9 +60,12 @@ def recognize_installed(catalog: Catalog, fix: Fix, force: bool = False) -> Verd
         known = read_fingerprints(catalog.fingerprints_path(fix.library))
         observed = {target: observe(root, target, known.get(target, {})) for target in fix.targets}
         version = installed_version(fix.library)
-        return recognize(fix, known, observed, version, functools.partial(unmet_needs_in, catalog, fix, root), force)
+        verdict = recognize(fix, known, observed, version, functools.partial(unmet_needs_in, catalog, fix, root), force)
     except (OSError, ValueError) as error:
         return Verdict(State.UNRECOGNIZED, f"its fingerprints or its targets cannot be read: {error}")
+    # A nightly that takes the patches of the release before it needs what that release needs.
+    is_as_versioned = version is not None and verdict.patches == fix.patches_for(version)
+    return verdict._replace(requires=fix.requirements_for(version if is_as_versioned else None))
 
 
 def unmet_needs_in(catalog: Catalog, fix: Fix, root: str, patch: Patch) -> list[str]:

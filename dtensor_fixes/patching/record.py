@@ -186,8 +186,10 @@ class Fix(NamedTuple):
     witnesses: tuple[Target, ...] = ()
     # Code that only tells releases apart, such as where upstream's own repair landed.
     landmarks: tuple[Target, ...] = ()
-    # Ids of fixes without which this one would be wrong.
+    # Ids of the fixes that this one cannot work without.
     requires: tuple[str, ...] = ()
+    # The releases of torch of which that is true, if not of all.
+    requires_on: Releases | None = None
     # Why the patches leave the cause as it is, if they do. The kit then says so, and has a bug report too.
     workaround: str = ""
     # The releases of which that is true, if not of all.
@@ -206,6 +208,10 @@ class Fix(NamedTuple):
     def targets(self) -> tuple[Target, ...]:
         patched = [patch.target for patch in _with_those_brought(self.patches)]
         return tuple(dict.fromkeys([*patched, *self.witnesses, *self.landmarks]))
+
+    def requirements_for(self, version: str | None) -> tuple[str, ...]:
+        is_exempt = version is not None and self.requires_on is not None and not self.requires_on.include(version)
+        return () if is_exempt else self.requires
 
     def workaround_for(self, version: str) -> str:
         return self.workaround if self.workaround_on is None or self.workaround_on.include(version) else ""

@@ -28,4 +28,5 @@ FIX = Fix(
         Edit(f"{_MODULE}:convolution_backward_handler", "follow_plan", before=START, reads=_READS),
     ),
     requires=("strided-result-order",),
+    pinned_by=("test/distributed/tensor/test_dtensor_ops.py::dtensor_fails",),
 )

@@ -16,6 +16,7 @@ FIX = Fix(
         Step(Stage.REVIEW, "counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
         Entry(STRATEGY_FILTERS, "counts_all_tokens", _BACKWARD),
     ),
-    # Up to 2.10, scale_grad_by_freq is not in the key of the cached plan.
+    # There, scale_grad_by_freq is not in the key of the cached plan.
     requires=("shape-cache-key",),
+    requires_on=Releases("2.9", "2.10"),
 )

@@ -14,4 +14,10 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(Step(Stage.REPLAN, "plan_with_fewer_shards", concerns="view"), Step(Stage.FALL_BACK, "run_replicated")),
     requires=("gathered-view-writes", "in-place-redistribution"),
+    pinned_by=(
+        "test/distributed/tensor/test_view_ops.py::test_illegal_views",
+        "test/distributed/tensor/test_tensor_ops.py::test_unbind",
+        "test/distributed/tensor/test_dtensor_ops.py::dtensor_fails",
+        "test/distributed/tensor/test_dtensor_ops.py::dtensor_fails_no_strategy",
+    ),
 )

@@ -30,4 +30,5 @@ FIX = Fix(
     ),
     # Only the rule needs it: it can replicate the tensor that scatter_add_ writes to.
     requires=("in-place-redistribution",),
+    requires_on=FULL_MESH_STRATEGIES,
 )

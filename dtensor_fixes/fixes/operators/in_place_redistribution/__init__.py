@@ -21,4 +21,5 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(Step(Stage.REPLAN, "plan_in_place", concerns="in-place"), Step(Stage.WRITE_BACK, "writing_back")),
     requires=("negative-norm-partial",),
+    pinned_by=("test/distributed/tensor/test_pointwise_ops.py::test_inplace_op_partial_to_replicate",),
 )

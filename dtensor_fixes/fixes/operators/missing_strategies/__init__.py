@@ -85,4 +85,5 @@ FIX = Fix(
         f"{PROPAGATOR}.__init__",
     ),
     requires=("decomposition-sizes", "gathered-view-writes", "in-place-redistribution", "strided-result-order"),
+    pinned_by=("test/distributed/tensor/test_dtensor_ops.py::dtensor_fails_no_strategy",),
 )

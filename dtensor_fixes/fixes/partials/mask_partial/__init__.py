@@ -35,4 +35,5 @@ FIX = Fix(
     ),
     # Only the rules need it: they can replicate the tensor that an op writes to.
     requires=("in-place-redistribution",),
+    requires_on=FULL_MESH_STRATEGIES,
 )

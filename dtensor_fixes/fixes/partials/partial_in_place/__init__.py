@@ -14,4 +14,5 @@ FIX = Fix(
         Step(Stage.REVIEW, "fills_terms", aten("fill_.Tensor"), concerns="Partial"),
     ),
     requires=("in-place-redistribution",),
+    pinned_by=("test/distributed/tensor/test_tensor_ops.py::test_fill_inplace_partial_sum",),
 )
