@@ -90,16 +90,17 @@ def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModul
 
 def filter_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     ops = [op for op in resolve_ops(patch.ops) if op in _SINGLE_DIM]
-
-    def rewrite(call: str) -> str:
-        if "full_mesh_strategy_filter" in call:
-            raise ExportError(f"the strategy of {named(ops)} has a filter already")
-        return f"{call.removesuffix(')').rstrip().removesuffix(',')}, full_mesh_strategy_filter={mark(code)},)"
-
     for target in dict.fromkeys(filter(None, (source_of_function(_SINGLE_DIM[op]) for op in ops))):
         summary = f"Gives `{target.partition(':')[2]}` a filter, which torch does not pass on to `out=` variants"
         module, function = function_at(target)
-        yield Hunk(module, module.exact_span_of(function.decorator_list[0]), rewrite, summary)
+        registration = function.decorator_list[0]
+        assert isinstance(registration, ast.Call)
+        if any(keyword.arg == "full_mesh_strategy_filter" for keyword in registration.keywords):
+            raise ExportError(f"the strategy of {named(ops)} has a filter already")
+        # Only the closing parenthesis is rewritten, since another fix may change an argument.
+        _, last_argument_ends = module.exact_span_of([*registration.args, *registration.keywords][-1])
+        span = last_argument_ends, module.exact_span_of(registration)[1]
+        yield Hunk(module, span, lambda _: f", full_mesh_strategy_filter={mark(code)},)", summary)
 
 
 def cache_key_edits(patch: Entry, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Hunk]:

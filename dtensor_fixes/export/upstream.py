@@ -36,7 +36,7 @@ class UpstreamModule:
         first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
         return self.offset_of_line(first - 1), self.offset_of_line(node.end_lineno or 0)
 
-    def exact_span_of(self, node: ast.expr) -> tuple[int, int]:
+    def exact_span_of(self, node: ast.expr | ast.keyword) -> tuple[int, int]:
         """This one holds no whole lines."""
         ends = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset)
         start, end = (
