@@ -54,6 +54,24 @@ def warm_ops(make: Make, count: int) -> None:
         (x + x).t().sum(1).view(-1, 1)
 
 
+def warm_views(make: Make, count: int) -> None:
+    x = make(8)
+    for _ in range(count):
+        x.view(-1, 2, 4).transpose(1, 2).unsqueeze(1)
+
+
+def warm_slices(make: Make, count: int) -> None:
+    x = make(8)
+    for _ in range(count):
+        x[:, 2:6][:, 1]
+
+
+def warm_gathering_slices(make: Make, count: int) -> None:
+    x = make(8)
+    for _ in range(count):
+        x[1:7]
+
+
 def warm_writes(make: Make, count: int) -> None:
     x = make(8)
     for _ in range(count):
@@ -66,6 +84,9 @@ ROWS: dict[str, tuple[Callable[[Make, int], None], int, tuple[int, ...], tuple[P
     "new shapes, strided": (new_shapes, 60, (4, 2), FSDP_TP),
     "new shapes, plain": (new_shapes, 60, (4, 2), (Shard(0), Shard(1))),
     "warm ops": (warm_ops, 3000, (4,), (Shard(0),)),
+    "warm views": (warm_views, 3000, (4,), (Shard(0),)),
+    "warm slices": (warm_slices, 3000, (4,), (Shard(0),)),
+    "warm slices of the sharded dimension": (warm_gathering_slices, 1000, (4,), (Shard(0),)),
     "warm in-place ops": (warm_writes, 6000, (4,), (Shard(0),)),
 }
 
@@ -96,12 +117,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=7, help="for each row (default: %(default)s)")
     parser.add_argument("--control", action="store_true", help="run stock on both sides, to show the noise")
+    parser.add_argument("--rows", default="", help="only the rows whose name has this text")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     gc.freeze()  # or each fork's collector would walk all of torch
-    for row in ROWS:
+    for row in (row for row in ROWS if options.rows in row):
         turns = [turn(row, options.control) for _ in range(options.turns)]
         ratios = [patched / stock for stock, patched in turns]
         stock_ms = 1000 * statistics.median(stock for stock, _ in turns)

@@ -112,7 +112,7 @@ def _top_level(module: str) -> dict[str, list[Definition | Import]]:
     path = module_file(install_root(module) or "", module)
     if path is None:
         raise ExportError(f"the source of {module} is missing")
-    text = for_installed_release(without_notes(Path(path).read_text(encoding="utf-8")))
+    text = _with_own_imports_last(for_installed_release(without_notes(Path(path).read_text(encoding="utf-8"))))
     lines = text.splitlines(keepends=True)
     names: dict[str, list[Definition | Import]] = {}
     for index, statement in enumerate(ast.parse(text).body):
@@ -126,6 +126,17 @@ def _top_level(module: str) -> dict[str, list[Definition | Import]]:
         elif not (imports or (index == 0 and isinstance(statement, ast.Expr))):
             raise ExportError(f"{module}, line {statement.lineno}: only imports and definitions can be exported")
     return names
+
+
+def _with_own_imports_last(text: str) -> str:
+    """Moves imports of the project's modules out of functions, so that what they name is taken along like the rest."""
+    lines, tree = text.splitlines(keepends=True), ast.parse(text)
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and is_own(node.module or "")]
+    for node in sorted(imports, key=lambda node: node.lineno, reverse=True):
+        if node not in tree.body:
+            del lines[node.lineno - 1 : node.end_lineno]
+            lines.append(f"{ast.unparse(node)}\n")
+    return "".join(lines)
 
 
 @functools.cache

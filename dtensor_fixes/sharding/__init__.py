@@ -1,1 +1,1 @@
-"""The one hook on sharding propagation, the kinds of patch that go through it, and what those share."""
+"""The pipeline that an op goes through, the steps and table entries that fixes add, and what those share."""

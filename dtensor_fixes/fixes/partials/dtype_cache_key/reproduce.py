@@ -10,5 +10,5 @@ def reproduce() -> None:
     x = distribute_tensor(whole, make_mesh(2), src_data_rank=None)
     assert_same(x.sum(0, dtype=torch.int64), whole.sum(0, dtype=torch.int64))
     assert_same(x.sum(0).mean(), whole.sum(0).mean())
-    # With other fixes in force, the mean above is rescued by a fallback.
+    # A wrong dtype in the spec need not show in any value.
     assert x.sum(0)._spec.tensor_meta.dtype == whole.dtype, "silently wrong: the dtype in the result's spec"
