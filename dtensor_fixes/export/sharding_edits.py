@@ -98,7 +98,7 @@ def filter_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
         if any(keyword.arg == "full_mesh_strategy_filter" for keyword in registration.keywords):
             raise ExportError(f"the strategy of {named(ops)} has a filter already")
         # Only the closing parenthesis is rewritten, since another fix may change an argument.
-        _, last_argument_ends = module.exact_span_of([*registration.args, *registration.keywords][-1])
+        _, last_argument_ends = module.exact_span_of((registration.keywords or registration.args)[-1])
         span = last_argument_ends, module.exact_span_of(registration)[1]
         yield Hunk(module, span, lambda _: f", full_mesh_strategy_filter={mark(code)},)", summary)
 
