@@ -8,6 +8,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, ones
 from torch.distributed.tensor.experimental import local_map
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.distributed.tensor.placement_types import _StridedShard
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dtensor_fixes.reproducers.harness import RankFailure, assert_same, compiled, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
@@ -166,3 +167,11 @@ def test_returning_a_view_under_the_bundled_cache():
     x, whole = laid_out(make_mesh(2), torch.randn(4, 3), Replicate())
     with torch._functorch.config.patch(bundled_autograd_cache=True):
         assert_same(compiled(lambda x: x.view(-1))(x), whole.view(-1))
+
+
+@limit("the math backend makes a plain causal mask", "got mixed")
+@isolated(fake=2)
+def test_causal_attention_by_the_math_backend():
+    x = laid_out(make_mesh(2), torch.randn(2, 4, 4), Replicate())
+    with sdpa_kernel(SDPBackend.MATH):
+        check("attention", lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True), x)

@@ -46,7 +46,6 @@ REFUSALS = [
         "got mixed",
         "torch makes a plain tensor in the forward pass",
     ),
-    Refusal("nn.functional.scaled_dot_product_attention", "got mixed", "the math backend makes a plain causal mask"),
     Refusal("nn.functional.embedding_bag", "got mixed", "2-D ids get plain offsets"),
     Refusal("__getitem__", "got mixed", "a Python list becomes a plain index"),
     Refusal("stft", "as_strided", "as_strided speaks of storage"),

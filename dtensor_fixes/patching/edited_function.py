@@ -11,9 +11,9 @@ import sys
 from types import CodeType, FunctionType
 from typing import Any
 
-from dtensor_fixes.patching.provenance import function_defined_in
+from dtensor_fixes.patching.provenance import function_defined_in, has_code_from_its_file
 from dtensor_fixes.patching.record import Edit, Target
-from dtensor_fixes.patching.site import Layer
+from dtensor_fixes.patching.site import Layer, distinct
 from dtensor_fixes.patching.source import definition_in
 from dtensor_fixes.patching.splice import ORIGINAL, check_fit, rename, splice, variables_of
 
@@ -36,20 +36,24 @@ class EditedFunction:
     def was_reloaded(self) -> bool:
         return bool(self.layers) and self._find() not in (None, *self._functions)
 
-    def add(self, layer: Layer) -> None:
+    def add(self, layers: list[Layer]) -> None:
+        """In one swap, since the edits of a fix rely on each other and another thread may be calling."""
         if (function := self._find()) is not None:
             self._functions.setdefault(function, function.__code__)
         if not self._functions:
             raise LookupError(f"nothing leads to the code of {self.target}")
-        self._set_layers([*(other for other in self.layers if other is not layer), layer])
+        self._set_layers([*(other for other in self.layers if other not in layers), *layers])
 
     def remove(self, fix_id: str) -> None:
         self._set_layers([layer for layer in self.layers if layer.fix_id != fix_id])
 
     def _set_layers(self, layers: list[Layer]) -> None:
-        layers = sorted(layers, key=lambda layer: layer.fix_id)
-        codes = [self._compile(*pair, layers) if layers else pair[1] for pair in self._functions.items()]
-        for function, code in zip(self._functions, codes):
+        codes = {
+            function: self._compile(function, stock, distinct(layers)) if layers else stock
+            for function, stock in self._functions.items()
+            if has_code_from_its_file(function)  # code that another library has swapped in since is left as it is
+        }
+        for function, code in codes.items():
             function.__code__ = code
         self.layers = layers
 

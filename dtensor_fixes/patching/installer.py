@@ -55,12 +55,15 @@ class Installer:
             self._caches_are_stale = True
             if was_installed:  # After a reload, or for a patch that follows, the fix is installed over itself.
                 self._entries.remove(fix_id)
+            layers_by_site: dict[Site | EditedFunction, list[Layer]] = {}
             for layer in layers:
                 if isinstance(layer.patch, Entry):
                     self._entries.add(fix_id, layer.entries(layer.code, layer.patch.ops))
                 else:
-                    self._site_of(layer).add(layer)
-                    self._changed.add(self._site_of(layer))
+                    layers_by_site.setdefault(self._site_of(layer), []).append(layer)
+            for site, own_layers in layers_by_site.items():
+                self._changed.add(site)
+                site.add(own_layers)
         except BaseException as error:
             self.uninstall(fix_id)
             if not isinstance(error, Exception):

@@ -39,8 +39,13 @@ def function_defined_in(module: ModuleType, name: str, attribute: Any) -> Functi
     """The function with the code of that definition, behind whatever decorates or wraps it."""
     for held in _reached_from(attribute, depth=8):
         if isinstance(held, FunctionType) and held.__globals__ is vars(module) and held.__code__.co_name == name:
-            return held
+            return held if has_code_from_its_file(held) else None
     return None
+
+
+def has_code_from_its_file(function: FunctionType) -> bool:
+    """Not so if someone has rewritten the function's source and run that in its module."""
+    return function.__code__.co_filename == function.__globals__.get("__file__")
 
 
 def _reached_from(wrapper: Any, depth: int) -> Iterator[Any]:

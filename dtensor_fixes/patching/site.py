@@ -104,10 +104,14 @@ class Site:
         binding = self._bindings[-1]
         return binding.live is not binding.entry and binding.live is not binding.original
 
-    def add(self, layer: Layer) -> None:
+    def add(self, layers: list[Layer]) -> None:
+        for layer in layers:
+            self._add(layer)
+
+    def _add(self, layer: Layer) -> None:
         others = [other for other in self.layers if other is not layer]
         if isinstance(layer.patch, Replace) and any(isinstance(other.patch, Replace) for other in others):
-            raise ValueError(f"two fixes replace {self.target}; one of them must decorate it")
+            raise ValueError(f"two fixes replace {self.target}; one of them must edit or wrap it")
         owner, name = self._resolve()
         was_reset = any(binding.owner is owner and binding.live is binding.original for binding in self._bindings)
         if not self._is_bound() and not was_reset:

@@ -75,6 +75,8 @@ def rename(code: ast.FunctionDef, old: Collection[str], prefix: str) -> None:
     for node in ast.walk(code):
         if isinstance(node, ast.Name) and node.id in old:
             node.id = prefix + node.id
+        elif isinstance(node, ast.arg) and node.arg in old:  # of a lambda
+            node.arg = prefix + node.arg
 
 
 def is_original_statement(statement: ast.AST) -> bool:

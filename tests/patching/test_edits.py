@@ -81,7 +81,7 @@ FIXES = {
                 raise OverflowError("too high")
 
         def skip_negative(next_iteration, side):
-            if side < 0:
+            if (lambda length: length < 0)(side):  # the target has a `length` too
                 next_iteration()
         """,
     ),
@@ -173,4 +173,30 @@ def test_a_reload_is_edited_again_and_a_replacement_is_noticed(shapes):
         toy.shapes.factorial = lambda n: 1
         [status] = [status for status in patcher.status() if status.id == "product"]
         assert status.state == "unrecognized" and "another library has replaced toy.shapes:factorial" in status.reason
+    """)
+
+
+def test_code_that_another_library_has_rewritten_is_left_alone(shapes):
+    shapes.run("""
+        import toy.shapes
+        exec("def perimeter(sides): return 'theirs'", vars(toy.shapes))
+        start()
+        states = {status.id: status.state for status in patcher.status()}
+        assert (states["rounding"], states["product"]) == ("unrecognized", "applied")
+        assert toy.shapes.perimeter([]) == "theirs"
+        toy.shapes.factorial.__code__ = (lambda n: "theirs").__code__
+        patcher.revert([catalog.find("product")])
+        assert (toy.shapes.factorial(3), toy.shapes.Square().name()) == ("theirs", "base of 3")
+    """)
+
+
+def test_the_edits_of_a_fix_land_in_one_swap(shapes):
+    shapes.run("""
+        import sys, toy.shapes
+        start()
+        patcher.revert([catalog.find("rounding")])
+        swapped = []
+        sys.addaudithook(lambda event, args: event == "object.__setattr__" and swapped.append(args[:2]))
+        patcher.apply([catalog.find("rounding")])
+        assert [function.__name__ for function, name in swapped if name == "__code__"] == ["area", "perimeter"]
     """)

@@ -79,6 +79,16 @@ def test_a_warm_fallback_is_not_planned_again():
 
 
 @isolated(fake=2)
+def test_a_step_runs_once_however_many_fixes_bring_its_stage():
+    x, seen = DTensor.from_local(torch.ones(4, 6), make_mesh(2), [Shard(0)]), []
+    x[1]
+    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code.co_name))
+    x[1]
+    sys.setprofile(None)
+    assert seen.count("redistribute_local_args") == seen.count("prepare") == 1
+
+
+@isolated(fake=2)
 def test_the_fix_that_changes_a_plan_is_logged():
     messages, handler = [], logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())

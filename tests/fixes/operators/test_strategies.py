@@ -76,13 +76,15 @@ def test_rows_under_fsdp_and_tp():
 @isolated(gloo=3)
 def test_a_rank_with_no_channel():
     x = laid_out(make_mesh(3), torch.randn(2, 4, 4, 4), Shard(1))
-    for name, program in {
+    programs = {
         "adaptive_max_pool2d": lambda x: F.adaptive_max_pool2d(x, 3),
         "avg_pool2d of one sample": lambda x: F.avg_pool2d(x[0], 2),
         "interpolate": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
         "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
-        "attention": lambda x: F.scaled_dot_product_attention(x, x, x),
-    }.items():
+    }
+    if TORCH <= (2, 11):  # Later, torch takes a minute on each rank to derive a plan.
+        programs["attention"] = lambda x: F.scaled_dot_product_attention(x, x, x)
+    for name, program in programs.items():
         check_with_gradient(name, program, x)
 
 

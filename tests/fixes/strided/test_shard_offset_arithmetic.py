@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor._utils import _compute_local_shape_and_global_offset as shape_and_offset
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 import dtensor_fixes
+from dtensor_fixes.reproducers.harness import isolated, make_mesh
 from tests.releases import needs_torch
 from tests.strided_oracle import strided
 
@@ -38,3 +40,15 @@ def test_a_rank_outside_the_mesh_holds_nothing():
 def test_a_dimension_out_of_range_is_refused():
     with pytest.raises(AssertionError, match="Sharding dim 1 greater than tensor ndim 1"):
         shape_and_offset((8,), (2,), [0], [Shard(1)])
+
+
+@needs_torch("2.13", "Dynamo cannot trace it on stock")
+@isolated(fake=2)
+def test_dynamo_traces_it_whole():
+    mesh = make_mesh(2)
+
+    def shifted(x):
+        shape, offset = compute_local_shape_and_global_offset((8, 4), mesh, [Shard(0)])
+        return x + shape[0] + offset[0]
+
+    assert torch.compile(shifted, backend="eager", fullgraph=True)(torch.zeros(1)).item() == 4

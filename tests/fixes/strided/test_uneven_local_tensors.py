@@ -23,6 +23,8 @@ def test_local_map():
     assert mapped(lambda local: local.sum(0, keepdim=True))(x).shape == (3, 2)
     with pytest.raises(ValueError, match=r"local_map: .* torch\.chunk"):
         mapped(lambda local: local.repeat(2, 1))(x)
+    from_the_back = local_map(torch.sin, [Shard(1)], ([Shard(-1)],), redistribute_inputs=True)
+    assert_same(from_the_back(x), whole.sin())
     even, whole = laid_out(mesh, torch.randn(6, 2), Shard(0))
     assert with_collectives(mapped(torch.sin), even)[1] == {}
     assert_same(compiled(mapped(torch.sin))(even), whole.sin())

@@ -6,6 +6,7 @@ from torch._prims_common import make_contiguous_strides_for
 from torch.distributed._functional_collectives import _are_we_tracing, all_reduce
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 from torch.utils._pytree import tree_map_only
 
 from dtensor_fixes.patching.effects import note_effect
@@ -26,10 +27,18 @@ def _has_uneven_input(args: list[Any], in_placements: Sequence[Any] | None) -> b
             continue
         spec = arg._spec
         if in_placements is not None and tuple(in_placements[position]) != spec.placements:
-            spec = DTensorSpec(spec.mesh, tuple(in_placements[position]), spec.tensor_meta)
+            placements = tuple(_from_the_front(placement, spec.ndim) for placement in in_placements[position])
+            spec = DTensorSpec(spec.mesh, placements, spec.tensor_meta)
         if any(dim is not None and not has_equal_shards(spec, dim) for dim in sharded_dims(spec)):
             return True
     return False
+
+
+def _from_the_front(placement: Placement, ndim: int) -> Placement:
+    """A spec refuses a negative dimension."""
+    if isinstance(placement, _StridedShard):
+        return _StridedShard(placement.dim % ndim, split_factor=placement.split_factor)
+    return Shard(placement.dim % ndim) if isinstance(placement, Shard) else placement
 
 
 def _with_true_shape(tensor: DTensor) -> DTensor:

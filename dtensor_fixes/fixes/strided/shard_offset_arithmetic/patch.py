@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch._guards import detect_fake_mode
+from torch.compiler import is_dynamo_compiling
 from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.tensor.placement_types import Placement
 
@@ -53,7 +54,8 @@ def first_offset_from_cuts(global_shape: Sequence[Integer], shard_dim: int, glob
 
 
 def note_fake_offsets(placements: Sequence[Placement], shard_dim_to_global_offsets: dict[int, list[Cut]]) -> None:
-    if shard_dim_to_global_offsets and detect_fake_mode() is not None:
+    # Dynamo cannot trace detect_fake_mode.
+    if shard_dim_to_global_offsets and not is_dynamo_compiling() and detect_fake_mode() is not None:
         note_effect(
             "shard-offset-arithmetic",
             "compute_local_shape_and_global_offset",

@@ -54,7 +54,8 @@ def _size_and_offsets(
 ) -> tuple[Integer, Any]:
     if isinstance(rank, int) and not 0 <= rank < num_chunks:
         raise IndexError(f"Expected a rank from 0 to {num_chunks - 1}, got {rank}.")
-    if detect_fake_mode() is not None:
+    # Dynamo cannot trace detect_fake_mode.
+    if not torch.compiler.is_dynamo_compiling() and detect_fake_mode() is not None:
         note_effect(
             "strided-offsets", "local_shard_size_and_offset", f"{placement!r}: computed without tensors or symbols"
         )
