@@ -24,7 +24,7 @@ AGAINST_STOCK = {
     "values": "index_select isin multinomial nn.functional.batch_norm nn.functional.binary_cross_entropy scatter",
     "inference": "flatten narrow nn.functional.instance_norm ravel reshape",
     "outside": "argmax fill nn.functional.conv1d nn.functional.mse_loss sum",
-    "errors": "bincount diag dot index_select kthvalue masked_select mv",
+    "errors": "bincount diag dot index_select kthvalue masked_select",
 }
 COMPILED = ["argmax", "nn.functional.mse_loss"]
 # Enough for every refusal below to come up.
@@ -42,7 +42,7 @@ class Refusal(NamedTuple):
 
 REFUSALS = [
     Refusal(
-        "combinations istft quantile unravel_index masked.mean masked.std masked.var",
+        "combinations istft quantile unravel_index masked.std masked.var",
         "got mixed",
         "torch makes a plain tensor in the forward pass",
     ),

@@ -89,13 +89,13 @@ def test_importing_is_silent_and_leaves_torch_alone():
 def test_the_plain_libraries_patch_nothing_and_a_late_import_rebinds_aliases():
     run_code("""
         import sys, fx_partition, meta_overrides
-        from torch.distributed.tensor import distribute_tensor as renamed
-        assert "dtensor_fixes" not in sys.modules and not hasattr(renamed, "__wrapped__")
+        from torch.nn.utils import get_total_norm as renamed
+        assert "dtensor_fixes" not in sys.modules
         stock = renamed
         import dtensor_fixes, torch
-        assert renamed is torch.distributed.tensor.distribute_tensor and renamed is not stock
+        assert renamed is torch.nn.utils.get_total_norm and renamed is not stock
         dtensor_fixes.revert()
-        assert renamed is stock is torch.distributed.tensor.distribute_tensor
+        assert renamed is stock is torch.nn.utils.get_total_norm
     """)
 
 

@@ -84,7 +84,7 @@ def test_a_fix_that_raises_half_way():
         dtensor_fixes.revert()
         import importlib, torch.distributed.tensor
         from dtensor_fixes._process import CATALOG
-        fix = CATALOG.find("mixed-partials")
+        fix = CATALOG.find("clip-across-meshes")
         patches = fix.patches_for(torch.__version__)
         modules = [importlib.import_module(name) for name in fix.modules]
         before = [dict(vars(module)) for module in modules]
@@ -93,7 +93,7 @@ def test_a_fix_that_raises_half_way():
         dtensor_fixes.apply(fix.id)
         assert len(patches) > 1 and before == [dict(vars(module)) for module in modules]
     """
-    assert "mixed-partials: applying it raised ZeroDivisionError" in only_message(HELPERS, code)
+    assert "clip-across-meshes: applying it raised ZeroDivisionError" in only_message(HELPERS, code)
 
 
 def test_reloading_a_target():

@@ -66,7 +66,7 @@ def calls_into_the_package(function):
 @isolated(fake=2)
 def test_a_warm_op_makes_no_call_into_the_package():
     x = DTensor.from_local(torch.ones(4, 6), make_mesh(2), [Shard(0)])
-    for op in (lambda: x + x, lambda: x[:, 1:3], lambda: x.view(8, 2, 3), lambda: x.mul_(2), lambda: x @ x.t()):
+    for op in (lambda: x + x, lambda: x[:, 1:3], lambda: x.view(8, 2, 3), lambda: x.mul_(2), lambda: x.t() @ x):
         op()
         assert calls_into_the_package(op) == []
 
