@@ -18,7 +18,7 @@ from dtensor_fixes.export.kit import installed_workaround
 from dtensor_fixes.patching.record import Fix
 
 _SHARED_BODY = (
-    "The helpers and the hooks that more than one of the following patches uses. Alone, they change no result."
+    "The helpers and the pipeline that more than one of the following patches uses. Alone, they change no result."
 )
 
 
