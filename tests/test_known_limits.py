@@ -8,6 +8,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, ones
 from torch.distributed.tensor.experimental import local_map
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.distributed.tensor.placement_types import _StridedShard
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dtensor_fixes.reproducers.harness import RankFailure, assert_same, compiled, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
@@ -36,18 +37,13 @@ def test_one_hot_counts_the_classes_of_all_shards():
     assert F.one_hot(labels).shape == F.one_hot(whole).shape, "silently wrong"
 
 
-@limit("a gathered view is a copy")
+@limit("nothing reports a write to a local tensor that was taken before the view")
 @isolated(gloo=2)
-def test_a_gathered_view_follows_its_base():
-    check("the row", lambda x: (x[3], x.mul_(2))[0], rows(4, 3))
-
-
-@limit("a write to a local tensor is not dispatched")
-@isolated(gloo=2)
-def test_a_write_through_the_local_tensor_of_a_gathered_view():
+def test_a_gathered_view_after_a_write_to_an_earlier_local_tensor():
     x, whole = rows(4, 3)
-    x[3].to_local().zero_(), whole[3].zero_()
-    assert_same(x, whole)
+    local, row = x.to_local(), x[3]
+    local.mul_(2)
+    assert_same(row + 1, whole[3] * 2 + 1)
 
 
 @limit("`.data` cannot be told from the tensor that it aliases", when=TORCH <= (2, 13))
@@ -171,3 +167,11 @@ def test_returning_a_view_under_the_bundled_cache():
     x, whole = laid_out(make_mesh(2), torch.randn(4, 3), Replicate())
     with torch._functorch.config.patch(bundled_autograd_cache=True):
         assert_same(compiled(lambda x: x.view(-1))(x), whole.view(-1))
+
+
+@limit("the math backend makes a plain causal mask", "got mixed")
+@isolated(fake=2)
+def test_causal_attention_by_the_math_backend():
+    x = laid_out(make_mesh(2), torch.randn(2, 4, 4), Replicate())
+    with sdpa_kernel(SDPBackend.MATH):
+        check("attention", lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True), x)

@@ -8,13 +8,13 @@ import torch
 
 import dtensor_fixes
 from dtensor_fixes._process import CATALOG
-from dtensor_fixes.patching.record import Register, module_of
+from dtensor_fixes.patching.record import Edit, Entry, module_of
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.programs import REPOSITORY, run, run_code
 
 TORCH_FIXES = [fix for fix in CATALOG if fix.library == "torch"]
 PATCHES = [patch for fix in TORCH_FIXES for patch in fix.patches_for(torch.__version__)]
-TARGETS = sorted({patch.target for patch in PATCHES if not isinstance(patch, Register)})
+TARGETS = sorted({patch.target for patch in PATCHES if not isinstance(patch, Entry | Edit)})
 
 # What each part of the project may import from the others.
 FIX_CODE = {"sharding", "reproducers", "geometry", "offset_mode", "fx_partition", "meta_overrides"}
@@ -89,13 +89,13 @@ def test_importing_is_silent_and_leaves_torch_alone():
 def test_the_plain_libraries_patch_nothing_and_a_late_import_rebinds_aliases():
     run_code("""
         import sys, fx_partition, meta_overrides
-        from torch.distributed.tensor import distribute_tensor as renamed
-        assert "dtensor_fixes" not in sys.modules and not hasattr(renamed, "__wrapped__")
+        from torch.nn.utils import get_total_norm as renamed
+        assert "dtensor_fixes" not in sys.modules
         stock = renamed
         import dtensor_fixes, torch
-        assert renamed is torch.distributed.tensor.distribute_tensor and renamed is not stock
+        assert renamed is torch.nn.utils.get_total_norm and renamed is not stock
         dtensor_fixes.revert()
-        assert renamed is stock is torch.distributed.tensor.distribute_tensor
+        assert renamed is stock is torch.nn.utils.get_total_norm
     """)
 
 
@@ -176,3 +176,30 @@ def test_patched_functions_pickle_and_work_across_a_graph_break():
         return (doubled + ones).to_local()
 
     assert_same(compiled(function, fullgraph=False)(local), local * 2 + 1)
+
+
+def test_disabling_a_fix_spares_those_that_do_not_need_it_on_this_release():
+    program = """
+        import dtensor_fixes, torch.distributed.tensor
+        print(*(status.id for status in dtensor_fixes.status() if status.state == "disabled"))
+    """
+    not_needed = [fix.id for fix in TORCH_FIXES if not fix.affected.include(torch.__version__)]
+    disabled = {"adafactor-norms", *not_needed}
+    assert set(run_code(program, DTENSOR_FIXES_DISABLE=",".join(disabled)).stdout.split()) == disabled
+
+
+def test_with_every_fix_disabled_nothing_is_registered():
+    program = """
+        import sys, dtensor_fixes, torch.compiler.config, torch.distributed.checkpoint
+        from multiprocessing.reduction import ForkingPickler
+
+        def traces():
+            holders = [*map(type, sys.meta_path), *ForkingPickler._extra_reducers.values()]
+            found = [holder for holder in holders if holder.__module__.startswith("dtensor_fixes")]
+            return len(found) + ("cache_key_tag" in vars(type(torch.compiler.config)))
+
+        assert {status.state for status in dtensor_fixes.status()} == {"disabled"} and traces() == 0
+        dtensor_fixes.apply()
+        assert traces() == 3
+    """
+    run_code(program, DTENSOR_FIXES_DISABLE="all")

@@ -7,46 +7,57 @@ import functools
 from collections.abc import Iterable
 
 from dtensor_fixes.export import sharding_edits
-from dtensor_fixes.export.definitions import ExportError, definition_of
-from dtensor_fixes.export.edits import Edit, redesigning, replacing, wrapping
-from dtensor_fixes.export.kernel_edits import is_override, kernel_edits, overriding
+from dtensor_fixes.export.definitions import definition_of
+from dtensor_fixes.export.edits import Hunk, replacing, wrapping
+from dtensor_fixes.export.kernel_edits import kernel_edits
+from dtensor_fixes.export.splicing import spliced
 from dtensor_fixes.patching.catalog import Catalog
-from dtensor_fixes.patching.record import Decorate, Extend, Fix, Kernel, Patch, Redesign, Replace
-from dtensor_fixes.sharding.kinds import Attribute, CacheKey, Handler, Strategy, StrategyFilter
+from dtensor_fixes.patching.record import DECOMPOSITIONS, KERNELS, Edit, Entry, Fix, Patch, Replace, Wrap
+from dtensor_fixes.sharding import kinds
+from dtensor_fixes.sharding.kinds import Step
+
+_EDITS_FOR_TABLE = {
+    KERNELS: kernel_edits,
+    DECOMPOSITIONS: kernel_edits,
+    kinds.STRATEGIES: sharding_edits.strategy_edits,
+    kinds.MISSING_STRATEGIES: sharding_edits.strategy_edits,
+    kinds.STRATEGY_FILTERS: sharding_edits.filter_edits,
+    kinds.HANDLERS: sharding_edits.handler_edits,
+    kinds.ATTRIBUTES: sharding_edits.attribute_edits,
+}
 
 
 @functools.cache
-def edits_of(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Edit]:
-    """Edits of one function follow each other as the patches are stacked at run time."""
-    edits = [
-        edit if edit.order else dataclasses.replace(edit, order=(not isinstance(patch, Replace), "", fix.id, position))
-        for position, patch in enumerate(patches)
-        for edit in _edits_for(catalog, fix, patch)
-    ]
-    return list(dict.fromkeys(edits))
+def edits_of(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[Hunk]:
+    """Hunks at one place follow each other as the patches are stacked at run time."""
+    brought = {shared for patch in patches for shared in patch.brings}
+    hunks = []
+    for position, patch in enumerate(patches):
+        if patch in brought:
+            hunks += _shared_hunks(catalog, patch)
+        else:
+            hunks += [dataclasses.replace(hunk, order=(fix.id, position)) for hunk in _edits_for(catalog, fix, patch)]
+    return hunks
 
 
-def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Edit]:
+@functools.cache
+def _shared_hunks(catalog: Catalog, patch: Patch) -> list[Hunk]:
+    """The same objects for every fix that brings the patch, so that a series makes them once."""
+    return list(_edits_for(catalog, next(iter(catalog)), patch))
+
+
+def _edits_for(catalog: Catalog, fix: Fix, patch: Patch) -> Iterable[Hunk]:
+    if isinstance(patch, Edit):
+        return spliced(patch, definition_of(*catalog.locate(fix, patch.by)) if patch.by else None)
     code = definition_of(*catalog.locate(fix, patch.by))
     match patch:
-        case Redesign():
-            return [redesigning(patch.target, code)]
         case Replace():
             return [replacing(patch.target, code)]
-        case Decorate():
-            return [(overriding if is_override(code) else wrapping)(patch.target, code)]
-        case Kernel():
-            return kernel_edits(patch, code)
-        case Extend():
-            return sharding_edits.extension_edits(patch, code)
-        case Strategy():
-            return sharding_edits.strategy_edits(patch, code)
-        case StrategyFilter():
-            return sharding_edits.filter_edits(patch, code)
-        case CacheKey():
+        case Wrap():
+            return [wrapping(patch.target, code)]
+        case Step():
+            return sharding_edits.step_edits(fix, patch, code)
+        case Entry(table=kinds.CACHE_KEYS):
             return sharding_edits.cache_key_edits(patch, catalog.load(fix, patch.by))
-        case Handler():
-            return sharding_edits.handler_edits(patch, code)
-        case Attribute():
-            return sharding_edits.attribute_edits(patch, code)
-    raise ExportError(f"a patch of the kind {type(patch).__name__} has no form in source")
+    assert isinstance(patch, Entry)
+    return _EDITS_FOR_TABLE[patch.table](patch, code)

@@ -7,8 +7,9 @@ from typing import Any
 
 from dtensor_fixes.patching.aliases import rebind_in_modules, rebind_in_tables
 from dtensor_fixes.patching.catalog import Catalog
+from dtensor_fixes.patching.edited_function import EditedFunction
 from dtensor_fixes.patching.own_code import hide_from_dynamo
-from dtensor_fixes.patching.record import Extend, Fix, OpPatch, Patch, Register, Replace, State, Status, Target
+from dtensor_fixes.patching.record import Edit, Entry, Fix, Patch, Replace, State, Status, Target
 from dtensor_fixes.patching.site import Layer, Site
 from dtensor_fixes.patching.table_entries import TableEntries
 from dtensor_fixes.patching.torch_state import clear_caches
@@ -18,7 +19,7 @@ def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[
     """Imports the code of `patches`. Nothing is patched yet."""
 
     def load(reference: str | None) -> Any:
-        if reference is None:
+        if not reference:
             return None
         code = catalog.load(fix, reference)
         hide_from_dynamo(catalog.locate(fix, reference)[0])
@@ -27,13 +28,10 @@ def load_layers(catalog: Catalog, fix: Fix, patches: tuple[Patch, ...]) -> list[
     def observed(patch: Patch) -> Any:
         return load(patch.observer)(fix.id, patch, load(patch.by)) if patch.observer else load(patch.by)
 
-    return [Layer(fix.id, patch, observed(patch), load(patch.tables), load(_machinery_of(patch))) for patch in patches]
+    def entries_of(patch: Patch) -> Any:
+        return load(patch.table.entries) if isinstance(patch, Entry) else None
 
-
-def _machinery_of(patch: Patch) -> str | None:
-    if isinstance(patch, Extend):
-        return patch.hook
-    return patch.entries if isinstance(patch, Register) else None
+    return [Layer(fix.id, patch, observed(patch), load(patch.tables), entries_of(patch)) for patch in patches]
 
 
 class Installer:
@@ -41,9 +39,9 @@ class Installer:
 
     def __init__(self) -> None:
         self.installed: dict[str, list[Layer]] = {}
-        self._sites: dict[Target, Site] = {}
+        self._sites: dict[tuple[type, Target], Site | EditedFunction] = {}
         self._entries = TableEntries()
-        self._changed: set[Site] = set()
+        self._changed: set[Site | EditedFunction] = set()
         self._caches_are_stale = False
 
     def install(self, fix_id: str, layers: list[Layer], force: bool) -> str | None:
@@ -55,14 +53,17 @@ class Installer:
                 self.uninstall(fix_id)
                 return intrusion
             self._caches_are_stale = True
-            if was_installed:  # After a reload, the fix is installed over itself.
+            if was_installed:  # After a reload, or for a patch that follows, the fix is installed over itself.
                 self._entries.remove(fix_id)
+            layers_by_site: dict[Site | EditedFunction, list[Layer]] = {}
             for layer in layers:
-                if isinstance(layer.patch, Register):
-                    self._entries.add(fix_id, layer.machinery(layer.code, layer.patch.ops))
+                if isinstance(layer.patch, Entry):
+                    self._entries.add(fix_id, layer.entries(layer.code, layer.patch.ops))
                 else:
-                    self._site_of(layer).add(layer)
-                    self._changed.add(self._site_of(layer))
+                    layers_by_site.setdefault(self._site_of(layer), []).append(layer)
+            for site, own_layers in layers_by_site.items():
+                self._changed.add(site)
+                site.add(own_layers)
         except BaseException as error:
             self.uninstall(fix_id)
             if not isinstance(error, Exception):
@@ -84,7 +85,7 @@ class Installer:
 
         `imported_since(module)` names the modules that may have taken a function from `module`.
         """
-        changed, self._changed = self._changed, set()
+        changed, self._changed = [site for site in self._changed if isinstance(site, Site)], set()
         if not self._caches_are_stale:
             return
         self._caches_are_stale = False
@@ -97,32 +98,39 @@ class Installer:
 
     def reloaded_targets(self, modules: set[str]) -> set[Target]:
         """The patched targets in `modules` that a reload has defined anew."""
-        return {target for target, site in self._sites.items() if site.module in modules and site.was_reloaded()}
+        return {site.target for site in self._sites.values() if site.module in modules and site.was_reloaded()}
 
     def status(self, fix_id: str, match: str) -> Status:
         """Of an installed fix. Another library may have patched the same functions since."""
         sites = self._sites_of(fix_id)
         if intrusion := _intrusion(sites):
             return Status(fix_id, State.UNRECOGNIZED, f"since it was applied, {intrusion}")
-        wrapped = [f"; another library has since wrapped {site.target}" for site in sites if site.is_wrapped()]
+        wrapped = [
+            f"; another library has since wrapped {site.target}"
+            for site in sites
+            if isinstance(site, Site) and site.is_wrapped()
+        ]
         patched = dict.fromkeys(_describe(layer.patch) for layer in self.installed[fix_id])
         return Status(fix_id, State.APPLIED, f"{match}: {', '.join(patched)}{''.join(wrapped)}")
 
-    def _site_of(self, layer: Layer) -> Site:
-        return self._sites.setdefault(layer.patch.target, Site(layer.patch.target))
+    def _site_of(self, layer: Layer) -> Site | EditedFunction:
+        kind = EditedFunction if isinstance(layer.patch, Edit) else Site
+        return self._sites.setdefault((kind, layer.patch.target), kind(layer.patch.target))
 
-    def _sites_of(self, fix_id: str) -> list[Site]:
-        layers = [layer for layer in self.installed[fix_id] if not isinstance(layer.patch, Register)]
+    def _sites_of(self, fix_id: str) -> list[Site | EditedFunction]:
+        layers = [layer for layer in self.installed[fix_id] if not isinstance(layer.patch, Entry)]
         return list(dict.fromkeys(map(self._site_of, layers)))
 
 
 def _describe(patch: Patch) -> str:
-    if isinstance(patch, OpPatch):
-        return f"added {type(patch).__name__} to {patch.target}"
+    if isinstance(patch, Entry):
+        return f"added a {patch.table.entry} to {patch.target}"
+    if isinstance(patch, Edit):
+        return f"edited {patch.target}"
     return f"{'replaced' if isinstance(patch, Replace) else 'wrapped'} {patch.target}"
 
 
-def _intrusion(sites: Iterable[Site]) -> str | None:
+def _intrusion(sites: Iterable[Site | EditedFunction]) -> str | None:
     for site in sites:
         if intruder := site.intruder():
             return f"another library has replaced {site.target} with {intruder}"

@@ -9,6 +9,8 @@ import functools
 import re
 from typing import NamedTuple
 
+from dtensor_fixes.patching.anchors import Anchor
+
 # "package.module:function" or "package.module:Class.method"
 Target = str
 
@@ -55,8 +57,8 @@ class Releases(NamedTuple):
 class Patch:
     """One change to a library. The subclasses say what becomes of `by`."""
 
-    # "module:function". `observer(fix_id, patch, by)` returns `by` with its effects recorded. Kits go without it.
-    observer: str | None = None
+    # The patches that it needs to have any effect, and that it may share with other fixes.
+    brings: "tuple[Patch, ...]" = ()
 
     def __init__(
         self,
@@ -65,6 +67,8 @@ class Patch:
         releases: Releases | None = None,
         tables: str | None = None,
         reads: tuple[str, ...] = (),
+        may_follow: bool = False,
+        observer: str | None = None,
     ) -> None:
         self.target = target
         # A function in the fix's patch.py, or "module:function".
@@ -75,77 +79,90 @@ class Patch:
         self.tables = tables
         # The private attributes that the code uses, as "module:Class.attribute". Unknown source must have them.
         self.reads = reads
+        # Whether the fix's other patches land without waiting for this target's module, which may never be imported.
+        self.may_follow = may_follow
+        # "module:function". `observer(fix_id, patch, by)` returns `by` with its effects recorded. Kits go without it.
+        self.observer = observer
+
+    def is_for(self, version: str) -> bool:
+        return self.releases is None or self.releases.include(version)
+
+
+class Edit(Patch):
+    """The statements of `by` go before, after or in the place of an anchor; `splice` says how `by` is written.
+
+    With no `by`, what `replace` names is removed. An edit applies wherever its anchor fits exactly one place, so it
+    must be harmless where the fault has been mended.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        by: str = "",
+        releases: Releases | None = None,
+        *,
+        before: Anchor | None = None,
+        replace: Anchor | None = None,
+        after: Anchor | None = None,
+        reads: tuple[str, ...] = (),
+        may_follow: bool = False,
+    ) -> None:
+        super().__init__(target, by, releases, reads=reads, may_follow=may_follow)
+        anchors = {"before": before, "replace": replace, "after": after}
+        [(self.position, self.anchor)] = [(position, anchor) for position, anchor in anchors.items() if anchor]
 
 
 class Replace(Patch):
-    """`by` takes the target's place. It applies only to a target whose source is known."""
+    """`by` takes the target's place. It applies only to a target whose source is known.
+
+    A kit keeps the target's docstring, unless `by` has one.
+    """
 
 
-class Redesign(Replace):
-    """Likewise, where the target's docstring and the comments above it would be false. A kit has that of `by`."""
-
-
-class Decorate(Patch):
+class Wrap(Patch):
     """`by(target)` takes the target's place. It must be harmless where the fault has been mended."""
 
 
-class DecorateCompiler(Decorate):
-    """Likewise, for code that runs only while compiling. `by` need not record its effects, which are watched for."""
+class Table(NamedTuple):
+    """A table that torch keeps by operator, and what it takes to add to it."""
 
-    observer = "dtensor_fixes.patching.departures:noting_departures"
-
-
-class OpPatch(Patch):
-    """A patch for some operators: "aten.add.Tensor" names one overload, and "aten.add" all of them."""
-
-    ops: tuple[str, ...] = ()
-    except_ops: tuple[str, ...] = ()
-
-
-class Extend(OpPatch):
-    """`by` joins the one wrapper that `hook(target, extensions)` builds for all patches with that hook."""
-
-    hook: str
-
-    def options(self) -> dict[str, object]:
-        """What the hook is told beside the code, in literals."""
-        return {"stage": type(self).__name__, "ops": self.ops, "except_ops": self.except_ops}
-
-
-class Register(OpPatch):
-    """`entries(by, ops)` yields (table, key, value) for the tables that the target reads; the target stays as it is.
-
-    A value of None takes the key out of the table.
-    """
-
+    # What one entry is called.
+    entry: str
+    # A function that reads or fills the table. Entries land with its module, and it stays as it is.
+    target: Target
+    # "module:function". `entries(by, ops)` yields (dict, key, value); a value of None takes the key out.
     entries: str
-    # The module at whose end the tables are complete, which is where an exported diff adds to them.
-    filled_by: str
+    # These three are as for any patch.
+    observer: str | None = None
+    reads: tuple[str, ...] = ()
+    brings: tuple[Patch, ...] = ()
+    # The releases that have the table, if not all.
+    releases: Releases | None = None
 
 
-class Kernel(Register):
-    """`by(kernel)` takes the place of each op's kernel under the Python dispatcher, which eager code does not use.
+class Entry(Patch):
+    """`by` goes into a table for each of `ops`. "aten.add.Tensor" names one overload, and "aten.add" all of them."""
 
-    That is the composite kernel if the op has one, and else its meta kernel. It lands with the module that brings
-    symbolic sizes. It must be harmless where the op has been mended. Two fixes may name one op only if one
-    requires the other, so that they come off in the reverse of the order in which they went on.
-    """
-
-    entries = "dtensor_fixes.patching.kernels:kernel_entries"
-    observer = DecorateCompiler.observer
-    filled_by = "torch._meta_registrations"
-
-    def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
-        reads = (*attributes("torch._ops:OperatorBase", "py_kernels _dispatch_cache"), "torch._ops:OpOverload._op_dk")
-        target = "torch.fx.experimental.symbolic_shapes:has_free_unbacked_symbols"
-        super().__init__(target, by, releases, reads=reads)
-        self.ops = ops
+    def __init__(self, table: Table, by: str, ops: tuple[str, ...] = (), releases: Releases | None = None) -> None:
+        super().__init__(table.target, by, releases or table.releases, reads=table.reads, observer=table.observer)
+        self.table, self.ops, self.brings = table, ops, table.brings
 
 
-class Decomposition(Kernel):
-    """`by(decomposition)` takes the place of each op's decomposition, for fake tensors and for Inductor."""
+# The observer of code that runs only while compiling, and that need not record its effects: they are watched for.
+WATCH_COMPILER = "dtensor_fixes.patching.departures:noting_departures"
 
-    entries = "dtensor_fixes.patching.kernels:decomposition_entries"
+# `by(kernel)` takes the place of each op's kernel under the Python dispatcher, which eager code does not use: the
+# composite kernel if the op has one, and else its meta kernel. It must be harmless where the op has been mended.
+# Two fixes may name one op only if one requires the other, so that they come off in the reverse of their order.
+KERNELS = Table(
+    "kernel",
+    "torch.fx.experimental.symbolic_shapes:has_free_unbacked_symbols",
+    "dtensor_fixes.patching.kernels:kernel_entries",
+    WATCH_COMPILER,
+    reads=(*attributes("torch._ops:OperatorBase", "py_kernels _dispatch_cache"), "torch._ops:OpOverload._op_dk"),
+)
+# `by(decomposition)` takes the place of each op's decomposition, for fake tensors and for Inductor.
+DECOMPOSITIONS = KERNELS._replace(entry="decomposition", entries="dtensor_fixes.patching.kernels:decomposition_entries")
 
 
 class Fix(NamedTuple):
@@ -163,12 +180,16 @@ class Fix(NamedTuple):
     # Whether stock can give a wrong result with no error.
     silent: bool = False
     reports: tuple[str, ...] = ()
+    # Upstream's tests and lists of expected failures that hold it to the old behaviour, as "test/file.py::name".
+    pinned_by: tuple[str, ...] = ()
     # Code whose behaviour the fix relies on. It is not patched, but its source must be known.
     witnesses: tuple[Target, ...] = ()
     # Code that only tells releases apart, such as where upstream's own repair landed.
     landmarks: tuple[Target, ...] = ()
-    # Ids of fixes without which this one would be wrong.
+    # Ids of the fixes that this one cannot work without.
     requires: tuple[str, ...] = ()
+    # The releases of torch of which that is true, if not of all.
+    requires_on: Releases | None = None
     # Why the patches leave the cause as it is, if they do. The kit then says so, and has a bug report too.
     workaround: str = ""
     # The releases of which that is true, if not of all.
@@ -181,11 +202,16 @@ class Fix(NamedTuple):
 
     @property
     def modules(self) -> set[str]:
-        return {module_of(patch.target) for patch in self.patches}
+        return {module_of(patch.target) for patch in _with_those_brought(self.patches)}
 
     @property
     def targets(self) -> tuple[Target, ...]:
-        return tuple(dict.fromkeys([*(patch.target for patch in self.patches), *self.witnesses, *self.landmarks]))
+        patched = [patch.target for patch in _with_those_brought(self.patches)]
+        return tuple(dict.fromkeys([*patched, *self.witnesses, *self.landmarks]))
+
+    def requirements_for(self, version: str | None) -> tuple[str, ...]:
+        is_exempt = version is not None and self.requires_on is not None and not self.requires_on.include(version)
+        return () if is_exempt else self.requires
 
     def workaround_for(self, version: str) -> str:
         return self.workaround if self.workaround_on is None or self.workaround_on.include(version) else ""
@@ -193,7 +219,12 @@ class Fix(NamedTuple):
     def patches_for(self, version: str) -> tuple[Patch, ...]:
         if not self.affected.include(version):
             return ()
-        return tuple(patch for patch in self.patches if patch.releases is None or patch.releases.include(version))
+        own = [patch for patch in self.patches if patch.is_for(version)]
+        return tuple(patch for patch in _with_those_brought(own) if patch.is_for(version))
+
+
+def _with_those_brought(patches: "tuple[Patch, ...] | list[Patch]") -> list[Patch]:
+    return list(dict.fromkeys([*patches, *(brought for patch in patches for brought in patch.brings)]))
 
 
 class State(str, enum.Enum):

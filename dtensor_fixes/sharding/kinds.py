@@ -1,10 +1,12 @@
-"""The kinds of patch that change how operators are sharded. Records use them, so this does not import torch."""
+"""The steps and tables by which fixes change how ops are sharded. Records use them, so this does not import torch."""
 
-from dtensor_fixes.patching.record import Extend, Register, Releases, aten, attributes
+from dtensor_fixes.patching.anchors import END, START, TOP_LEVEL, branch_on, raise_of, return_of, try_catching
+from dtensor_fixes.patching.record import Edit, Entry, Patch, Releases, Table, Wrap, aten, attributes
+from dtensor_fixes.sharding.stages import Stage
 
 PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"
 PROPAGATE = f"{PROPAGATOR}.propagate_op_sharding_non_cached"
-HANDLER_TABLES = "dtensor_fixes.sharding.rerouting:handler_tables"
+HANDLER_TABLES = "dtensor_fixes.sharding.handlers:handler_tables"
 
 # Some of these reach the propagator only in inference mode.
 RESHAPING_OPS = aten("flatten ravel reshape reshape_as unflatten _unsafe_view view view_as view_copy")
@@ -21,6 +23,7 @@ SINGLE_DIM_STRATEGIES = Releases("2.14")
 # The `workaround` of a fix that consists of rules.
 REVIEW_ONLY = "The strategies still offer the unsound placements; a review of the finished plan rejects them."
 
+_SINGLE_DIM = "torch.distributed.tensor._ops.single_dim_strategy"
 _SCHEMA = "torch.distributed.tensor._op_schema"
 _PLAN_ATTRIBUTES = (
     *attributes(f"{_SCHEMA}:OpSchema", "op args_schema args_spec kwargs_schema schema_info"),
@@ -29,147 +32,130 @@ _PLAN_ATTRIBUTES = (
 )
 
 
-class _Stage(Extend):
-    """A step of the hook. With no `ops`, it is for every operator but `except_ops`.
+_PIPELINE = "dtensor_fixes.sharding.pipeline"
+_OP_INFO = attributes(f"{_SCHEMA}:OpInfo", "schema flat_args_schema local_args")
+_TRY = try_catching("NotImplementedError")
+_PLAN_AND_REFUSE = {
+    f"{DISPATCHER}.dispatch": PYTHON_DISPATCH,
+    f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path": NATIVE_DISPATCH,
+}
+_REDISTRIBUTE = f"{DISPATCHER}.redistribute_local_args"
 
-    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs.
+# Where the pipeline joins the dispatcher. All steps that need one of these patches share it.
+_BEFORE_PLANNING = tuple(
+    Edit(target, f"{_PIPELINE}:edit_before_planning", releases, before=_TRY, reads=_OP_INFO)
+    for target, releases in _PLAN_AND_REFUSE.items()
+)
+_PLANNING = (Wrap(PROPAGATE, f"{_PIPELINE}:planning_in_steps", reads=_PLAN_ATTRIBUTES),)
+_BEFORE_REFUSING = tuple(
+    Edit(target, f"{_PIPELINE}:edit_before_refusing", releases, before=refusal)
+    for target, releases in _PLAN_AND_REFUSE.items()
+    for refusal in (raise_of(without="out AssertionError RuntimeError", inside=_TRY), raise_of(using="e", inside=_TRY))
+)
+_AROUND_REDISTRIBUTING = (
+    *_PLANNING,
+    Edit(_REDISTRIBUTE, f"{_PIPELINE}:edit_before_redistributing", before=START, reads=_OP_INFO),
+    Edit(_REDISTRIBUTE, f"{_PIPELINE}:edit_after_redistributing", after=END),
+)
+_AFTER_RUNNING = (
+    Edit(
+        f"{DISPATCHER}.dispatch",
+        f"{_PIPELINE}:edit_after_running",
+        PYTHON_DISPATCH,
+        before=branch_on("output_spec", inside=TOP_LEVEL),
+    ),
+    Edit(
+        f"{DISPATCHER}._dispatch_get_local_results_slow_path",
+        f"{_PIPELINE}:edit_after_running",
+        NATIVE_DISPATCH,
+        before=return_of(inside=TOP_LEVEL),
+    ),
+)
+_PATCHES_FOR_STAGE: dict[Stage, tuple[Patch, ...]] = {
+    Stage.REROUTE: _BEFORE_PLANNING,
+    **dict.fromkeys([Stage.NORMALIZE, Stage.AMEND, Stage.REVIEW, Stage.MARK], _PLANNING),
+    Stage.FALL_BACK: _BEFORE_PLANNING + _BEFORE_REFUSING,
+    **dict.fromkeys([Stage.REPLAN, Stage.PREPARE, Stage.LAY_OUT, Stage.REMEMBER], _AROUND_REDISTRIBUTING),
+    Stage.WRITE_BACK: _AROUND_REDISTRIBUTING + _AFTER_RUNNING,
+}
+
+
+_STEPS = Table(
+    "step", PROPAGATE, "dtensor_fixes.sharding.step_entries:step_entries", "dtensor_fixes.sharding.step_entries:as_step"
+)
+
+
+class Step(Entry):
+    """`by` takes part in one stage of the pipeline. With no `ops`, it is for every operator but `except_ops`.
+
+    With `concerns`, the name of a class of placement, it sees only the plans in which such a placement occurs. Before
+    there is a plan, `concerns` is a kind of op: "in-place" or "view".
     """
-
-    hook = "dtensor_fixes.sharding.hook:planning_with"
-    observer = "dtensor_fixes.sharding.effects:observe_stage"
 
     def __init__(
         self,
+        stage: Stage,
         by: str,
         ops: tuple[str, ...] = (),
         except_ops: tuple[str, ...] = (),
         concerns: str | None = None,
         releases: Releases | None = None,
     ) -> None:
-        super().__init__(PROPAGATE, by, releases, reads=_PLAN_ATTRIBUTES)
-        self.ops, self.except_ops, self.concerns = ops, except_ops, concerns
-
-    def options(self) -> dict[str, object]:
-        return {**super().options(), "concerns": self.concerns}
+        super().__init__(_STEPS, by, ops, releases)
+        self.stage, self.except_ops, self.concerns = stage, except_ops, concerns
+        self.brings = _PATCHES_FOR_STAGE[stage]
 
 
-class Normalize(_Stage):
-    """`by(schema)` returns an equivalent schema, which the op's strategy reads correctly."""
+# `by(op, args, kwargs)` takes over every call of the op.
+HANDLERS = Table(
+    "handler",
+    f"{DISPATCHER}.__init__",
+    "dtensor_fixes.sharding.handlers:handler_entries",
+    reads=attributes(DISPATCHER, "_custom_op_handlers"),
+)
 
+# `by()` returns the name and the value of an attribute that `DTensor` has only inherited so far.
+ATTRIBUTES = Table(
+    "attribute", "torch.distributed.tensor._api:DTensor.to_local", "dtensor_fixes.sharding.attributes:attribute_entries"
+)
 
-class Amend(_Stage):
-    """`by(schema, sharding)` returns the sharding with its specs or local arguments put right, or else as it is."""
+# `by(arguments)` yields the `Option`s for one mesh dimension. It takes the place of torch's own strategy.
+STRATEGIES = Table(
+    "strategy",
+    f"{PROPAGATOR}.register_op_strategy",
+    "dtensor_fixes.sharding.strategies:strategy_entries",
+    "dtensor_fixes.sharding.effects:observe_strategy",
+    reads=(*attributes(PROPAGATOR, "op_strategy_funcs op_to_schema_info"), *_PLAN_ATTRIBUTES),
+)
 
+# Likewise, but only for the calls that stock has no sound plan for, be it by a strategy or a decomposition.
+MISSING_STRATEGIES = STRATEGIES._replace(
+    entry="missing strategy",
+    entries="dtensor_fixes.sharding.strategies:missing_strategy_entries",
+    brings=_AROUND_REDISTRIBUTING,  # to guard their collectives
+)
 
-class Rule(_Stage):
-    """`by(plan, mesh_dim)` says whether the plan is unsound. The inputs are then replicated over that dimension."""
+# `by(mesh, schema, input_specs, output_specs)` says whether a candidate of a single-dim strategy is sound.
+# An exported filter serves all the ops that share the strategy, so it must accept the candidates of the others.
+STRATEGY_FILTERS = Table(
+    "strategy filter",
+    f"{_SINGLE_DIM}:register_single_dim_strategy",
+    "dtensor_fixes.sharding.filters:filter_entries",
+    reads=(
+        f"{PROPAGATOR}.op_single_dim_strategy_funcs",
+        f"{_SINGLE_DIM}:_SingleDimStrategyInfo.full_mesh_strategy_filter",
+    ),
+    releases=SINGLE_DIM_STRATEGIES,
+)
 
-
-class Planner(_Stage):
-    """`by(propagate, schema)` returns the sharding, by calling `propagate` for this schema or for others.
-
-    There is no plan yet, so its `concerns` is a kind of op: "in-place" or "view".
-    """
-
-
-class Reroute(Extend):
-    """`by(op, args, kwargs)` computes the result from other DTensor ops, or returns `NotImplemented`.
-
-    It is asked only while the call has no cached plan. Records get one for each way of dispatch from `everywhere`.
-    """
-
-    hook = "dtensor_fixes.sharding.rerouting:rerouting_with"
-    observer = "dtensor_fixes.sharding.effects:observe_reroute"
-
-    @classmethod
-    def everywhere(cls, by: str, ops: tuple[str, ...] = (), last: str | None = None) -> tuple["Reroute", ...]:
-        reads = attributes(DISPATCHER, "_custom_op_handlers")
-        patches = (
-            cls(f"{DISPATCHER}.dispatch", by, PYTHON_DISPATCH, reads=reads),
-            cls(
-                f"{DISPATCHER}._propagate_op_sharding_dispatch_slow_path",
-                by,
-                NATIVE_DISPATCH._replace(last=last),
-                reads=reads,
-            ),
-        )
-        for patch in patches:
-            patch.ops = ops
-        return patches
-
-
-class Fallback(Reroute):
-    """`by(op, args, kwargs, error)` is asked likewise, once torch has failed to plan the call."""
-
-
-class Handler(Register):
-    """`by(op, args, kwargs)` takes over every call of the op."""
-
-    entries = "dtensor_fixes.sharding.rerouting:handler_entries"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
-        super().__init__(f"{DISPATCHER}.__init__", by, releases, reads=attributes(DISPATCHER, "_custom_op_handlers"))
-        self.ops = ops
-
-
-class Attribute(Register):
-    """`by()` returns the name and the value of an attribute that `DTensor` has only inherited so far."""
-
-    entries = "dtensor_fixes.sharding.attributes:attribute_entries"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, releases: Releases | None = None) -> None:
-        super().__init__("torch.distributed.tensor._api:DTensor.to_local", by, releases)
-
-
-class Strategy(Register):
-    """`by(arguments)` yields the `Option`s for one mesh dimension. It takes the place of torch's own strategy."""
-
-    entries = "dtensor_fixes.sharding.strategies:strategy_entries"
-    observer = "dtensor_fixes.sharding.effects:observe_strategy"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, ops: tuple[str, ...], releases: Releases | None = None) -> None:
-        tables = attributes(PROPAGATOR, "op_strategy_funcs op_to_schema_info")
-        super().__init__(f"{PROPAGATOR}.register_op_strategy", by, releases, reads=(*tables, *_PLAN_ATTRIBUTES))
-        self.ops = ops
-
-
-class MissingStrategy(Strategy):
-    """Likewise, but only for those of `ops` that the installed release has no strategy for."""
-
-    entries = "dtensor_fixes.sharding.strategies:missing_strategy_entries"
-
-
-class StrategyFilter(Register):
-    """`by(mesh, schema, input_specs, output_specs)` says whether a candidate of a single-dim strategy is sound.
-
-    An exported filter serves all the ops that share the strategy, so it must accept the candidates of the others.
-    """
-
-    entries = "dtensor_fixes.sharding.filters:filter_entries"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, ops: tuple[str, ...]) -> None:
-        module = "torch.distributed.tensor._ops.single_dim_strategy"
-        reads = (
-            f"{PROPAGATOR}.op_single_dim_strategy_funcs",
-            f"{module}:_SingleDimStrategyInfo.full_mesh_strategy_filter",
-        )
-        super().__init__(f"{module}:register_single_dim_strategy", by, SINGLE_DIM_STRATEGIES, reads=reads)
-        self.ops = ops
-
-
-class CacheKey(Register):
-    """`by(op, info)` returns the `RuntimeSchemaInfo` that an op's plans should be cached by. No `ops` means all."""
-
-    entries = "dtensor_fixes.sharding.cache_keys:cache_key_entries"
-    observer = "dtensor_fixes.sharding.effects:observe_cache_key"
-    filled_by = "torch.distributed.tensor"
-
-    def __init__(self, by: str, ops: tuple[str, ...] = (), releases: Releases | None = None) -> None:
-        fields = attributes(f"{_SCHEMA}:RuntimeSchemaInfo", "static_argnum static_kwargkey")
-        reads = f"{PROPAGATOR}.op_to_schema_info", *fields
-        super().__init__(f"{PROPAGATOR}.register_op_strategy", by, releases, reads=reads)
-        self.ops = ops
+# `by(op, info)` returns the `RuntimeSchemaInfo` that an op's plans should be cached by. No `ops` means all.
+CACHE_KEYS = Table(
+    "cache key",
+    f"{PROPAGATOR}.register_op_strategy",
+    "dtensor_fixes.sharding.cache_keys:cache_key_entries",
+    "dtensor_fixes.sharding.effects:observe_cache_key",
+    reads=(
+        f"{PROPAGATOR}.op_to_schema_info",
+        *attributes(f"{_SCHEMA}:RuntimeSchemaInfo", "static_argnum static_kwargkey"),
+    ),
+)

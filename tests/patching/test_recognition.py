@@ -2,10 +2,10 @@ import pytest
 
 from dtensor_fixes.patching.fingerprint import Observed
 from dtensor_fixes.patching.recognition import BY_SIGNATURE, BY_SOURCE, FORCED, recognize
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, Replace, State, Status
+from dtensor_fixes.patching.record import Fix, Releases, Replace, State, Status, Wrap
 from dtensor_fixes.patching.report import short_report
 
-ALWAYS, EARLY = Decorate("m:a", by="a"), Replace("m:b", by="b", releases=Releases("2.9", "2.9"))
+ALWAYS, EARLY = Wrap("m:a", by="a"), Replace("m:b", by="b", releases=Releases("2.9", "2.9"))
 FIX = Fix("fix", "", "", "", Releases("2.9", "2.11"), (ALWAYS, EARLY))
 RELEASES = {
     "m:a": {"a1": ["2.9.1", "2.10.0"], "a2": ["2.11.0"], "a3": ["2.12.0"]},
@@ -19,7 +19,7 @@ KNOWN = {
 
 def verdict_on(a, b, version, force=False, fix=FIX):
     observed = {"m:a": Observed(a, "(x, y)" if a == "new signature" else "(x)"), "m:b": Observed(b, "(x)")}
-    verdict = recognize(fix, KNOWN, observed, version, lambda attribute: True, force)
+    verdict = recognize(fix, KNOWN, observed, version, lambda patch: [], force)
     return (verdict.reason if verdict.patches else verdict.state), verdict.patches
 
 

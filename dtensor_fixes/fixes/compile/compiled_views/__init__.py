@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, Wrap
 
 FIX = Fix(
     id="compiled-views",
@@ -15,5 +15,6 @@ FIX = Fix(
     workaround="AOTAutograd still cannot replay a subclass's view. The graph is rewritten before it gets there.",
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#167074",),
-    patches=(Decorate("torch._dynamo.backends.common:AotAutograd.__call__", by="with_views_replayed"),),
+    pinned_by=("test/distributed/tensor/test_dtensor_ops.py::dtensor_compiled_fails",),
+    patches=(Wrap("torch._dynamo.backends.common:AotAutograd.__call__", by="with_views_replayed"),),
 )

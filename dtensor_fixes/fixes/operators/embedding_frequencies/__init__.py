@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, Rule, StrategyFilter
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import FULL_MESH_STRATEGIES, REVIEW_ONLY, STRATEGY_FILTERS, Stage, Step
 
 _BACKWARD = aten("embedding_dense_backward.default")
 
@@ -13,8 +13,10 @@ FIX = Fix(
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
-        Rule("counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
-        StrategyFilter("counts_all_tokens", _BACKWARD),
+        Step(Stage.REVIEW, "counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
+        Entry(STRATEGY_FILTERS, "counts_all_tokens", _BACKWARD),
     ),
+    # There, scale_grad_by_freq is not in the key of the cached plan.
     requires=("shape-cache-key",),
+    requires_on=Releases("2.9", "2.10"),
 )

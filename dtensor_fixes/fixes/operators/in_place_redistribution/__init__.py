@@ -1,7 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH, Planner
-
-_OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "flat_args_schema local_args output_sharding")
+from dtensor_fixes.patching.record import Fix, Releases
+from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
     id="in-place-redistribution",
@@ -21,16 +19,7 @@ FIX = Fix(
         "place."
     ),
     affected=Releases("2.9"),
-    patches=(
-        Planner("plan_in_place", concerns="in-place"),
-        Decorate(f"{DISPATCHER}.redistribute_local_args", "running_and_writing_back", PYTHON_DISPATCH, reads=_OP_INFO),
-        Decorate(
-            f"{DISPATCHER}._dispatch_get_local_results_slow_path", "writing_back", NATIVE_DISPATCH, reads=_OP_INFO
-        ),
-    ),
-    # Adafactor is refused for its in-place ops, and would otherwise go on with a wrong step size.
-    requires=(
-        "adafactor-norms",
-        "negative-norm-partial",
-    ),
+    patches=(Step(Stage.REPLAN, "plan_in_place", concerns="in-place"), Step(Stage.WRITE_BACK, "writing_back")),
+    requires=("negative-norm-partial",),
+    pinned_by=("test/distributed/tensor/test_pointwise_ops.py::test_inplace_op_partial_to_replicate",),
 )

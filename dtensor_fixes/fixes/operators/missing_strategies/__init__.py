@@ -1,5 +1,5 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, PROPAGATOR, Amend, MissingStrategy, Rule, Strategy
+from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import MISSING_STRATEGIES, PROPAGATOR, STRATEGIES, Stage, Step
 
 _POINTWISE = aten("""
     celu elu elu_backward hardshrink hardshrink_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
@@ -15,7 +15,7 @@ _INDEXED_UPDATES = aten("""
     index_add.default index_copy.default index_fill.int_Scalar index_fill.int_Tensor index_reduce.default
     scatter_reduce.two scatter.reduce scatter.value_reduce
 """)
-_SCATTERS = aten("scatter.src scatter.value scatter_.src scatter_.value")
+_SCATTERS = aten("scatter_.src scatter_.value")
 _SPATIAL = aten("""
     avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
     _adaptive_avg_pool2d _adaptive_avg_pool2d_backward _adaptive_avg_pool3d _adaptive_avg_pool3d_backward
@@ -40,7 +40,7 @@ _BATCH_NORMS = aten("""
     _batch_norm_with_update
 """)
 _ATTENTION = aten("_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward")
-_OP_INFO = attributes("torch.distributed.tensor._op_schema:OpInfo", "local_args")
+_GROUP_NORMS = aten("native_group_norm.default native_group_norm_backward.default")
 
 FIX = Fix(
     id="missing-strategies",
@@ -48,36 +48,42 @@ FIX = Fix(
     errors=("does not have a sharding strategy",),
     cause="No strategy is registered for them, and their decomposition, if they have one, needs what has none either.",
     change=(
-        "Each stays sharded along the dimensions that it does not work along, with no collective. An op that has a "
-        "strategy keeps it. Channels and heads are gathered where a rank would have none, which the kernels refuse."
+        "Each stays sharded along the dimensions that it does not work along, with no collective. A sound plan of "
+        "torch's own is kept. Channels and heads are gathered where a rank would have none, which the kernels refuse."
     ),
     affected=Releases("2.9"),
     patches=(
-        MissingStrategy("pointwise", _POINTWISE),
-        MissingStrategy("log_sigmoid", aten("log_sigmoid_forward log_sigmoid_backward")),
-        MissingStrategy("across_other_dims", _ALONG_DIMS),
-        MissingStrategy("order_statistic", _ORDER_STATISTICS),
-        MissingStrategy("indexed_update", _INDEXED_UPDATES),
-        # Up to 2.13 these replicate everything.
-        Strategy("indexed_update", _SCATTERS, Releases("2.9", "2.13")),
-        MissingStrategy("windows", aten("unfold.default")),
-        MissingStrategy("membership", aten("isin.Tensor_Tensor")),
-        MissingStrategy("sorted_search", aten("searchsorted.Tensor")),
-        MissingStrategy("by_sample", _SPATIAL),
-        Rule("has_no_plane", _SPATIAL + _RESAMPLING),
-        MissingStrategy("attention", _ATTENTION),
-        Rule("has_no_channel", _ATTENTION + _BATCH_NORMS),
-        MissingStrategy("group_norm", aten("native_group_norm.default native_group_norm_backward.default")),
-        Amend("with_local_batch_size", aten("native_group_norm.default"), releases=Releases("2.9", "2.12")),
-        Amend("with_local_batch_size", aten("native_group_norm_backward.default"), releases=Releases("2.9", "2.15")),
-        Decorate(f"{DISPATCHER}.redistribute_local_args", "closing_gaps", Releases("2.9", "2.13"), reads=_OP_INFO),
-        MissingStrategy("embedding_bag", aten("_embedding_bag.default _embedding_bag_forward_only.default")),
-        MissingStrategy("embedding_bag_backward", aten("_embedding_bag_backward.default")),
+        Entry(MISSING_STRATEGIES, "pointwise", _POINTWISE),
+        Entry(MISSING_STRATEGIES, "log_sigmoid", aten("log_sigmoid_forward log_sigmoid_backward")),
+        Entry(MISSING_STRATEGIES, "across_other_dims", _ALONG_DIMS),
+        Entry(MISSING_STRATEGIES, "order_statistic", _ORDER_STATISTICS),
+        Entry(MISSING_STRATEGIES, "indexed_update", _INDEXED_UPDATES),
+        # Up to 2.13 these replicate the tensor that they write to.
+        Entry(STRATEGIES, "indexed_update", _SCATTERS, Releases("2.9", "2.13")),
+        Entry(MISSING_STRATEGIES, "windows", aten("unfold.default")),
+        Entry(MISSING_STRATEGIES, "membership", aten("isin.Tensor_Tensor")),
+        Entry(MISSING_STRATEGIES, "sorted_search", aten("searchsorted.Tensor")),
+        Entry(MISSING_STRATEGIES, "by_sample", _SPATIAL),
+        Step(Stage.REVIEW, "has_no_plane", _SPATIAL + _RESAMPLING),
+        Entry(MISSING_STRATEGIES, "attention", _ATTENTION),
+        Step(Stage.REVIEW, "has_no_channel", _ATTENTION + _BATCH_NORMS),
+        Entry(MISSING_STRATEGIES, "group_norm", _GROUP_NORMS),
+        Step(Stage.AMEND, "with_local_batch_size", aten("native_group_norm.default"), releases=Releases("2.9", "2.12")),
+        Step(
+            Stage.AMEND,
+            "with_local_batch_size",
+            aten("native_group_norm_backward.default"),
+            releases=Releases("2.9", "2.15"),
+        ),
+        Step(Stage.LAY_OUT, "closing_gaps", _GROUP_NORMS, releases=Releases("2.9", "2.13")),
+        Entry(MISSING_STRATEGIES, "embedding_bag", aten("_embedding_bag.default _embedding_bag_forward_only.default")),
+        Entry(MISSING_STRATEGIES, "embedding_bag_backward", aten("_embedding_bag_backward.default")),
     ),
     landmarks=(
         "torch.distributed.tensor._ops._math_ops:group_norm_backward_strategy",
         "torch.distributed.tensor._ops._tensor_ops:scatter_strategy",
         f"{PROPAGATOR}.__init__",
     ),
-    requires=("gathered-view-writes", "in-place-redistribution", "strided-result-order"),
+    requires=("decomposition-sizes", "gathered-view-writes", "in-place-redistribution", "strided-result-order"),
+    pinned_by=("test/distributed/tensor/test_dtensor_ops.py::dtensor_fails_no_strategy",),
 )

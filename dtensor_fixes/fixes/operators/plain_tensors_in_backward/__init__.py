@@ -1,5 +1,6 @@
-from dtensor_fixes.patching.record import Decorate, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import HANDLER_TABLES, Reroute
+from dtensor_fixes.patching.anchors import START, return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases, Wrap, aten
+from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLER_TABLES, Stage, Step
 
 _ALWAYS = aten("""
     prod cumprod trace slice_scatter select_scatter diagonal_scatter cummax cummin mvlgamma put index_put ormqr
@@ -14,20 +15,23 @@ FIX = Fix(
     errors=("got mixed torch.Tensor and DTensor",),
     cause="Their derivative formulas build zeros or ranges from sizes, which gives plain tensors of the global shape.",
     change=(
-        "Plain tensors count as replicated while one of these formulas runs, and nowhere else. A process that has "
-        "given none of these ops a DTensor does not look for them."
+        "Plain tensors count as replicated while one of these formulas runs for a DTensor, and nowhere else. Its node "
+        "gets hooks in the forward pass, so no other backward pass is touched."
     ),
     workaround="The derivative formulas are in C++, and still make plain tensors. Hooks let DTensor accept those.",
     affected=Releases("2.9"),
     patches=(
-        *Reroute.everywhere("note_use", _ALWAYS),
-        *Reroute.everywhere("note_use", _SELECTIONS, last="2.11"),
-        Decorate(
+        Step(Stage.REROUTE, "note_use", _ALWAYS),
+        Step(Stage.REROUTE, "note_use", _SELECTIONS, releases=Releases("2.9", "2.11")),
+        Step(Stage.MARK, "mark_result", _ALWAYS),
+        Step(Stage.MARK, "mark_result", _SELECTIONS, releases=Releases("2.9", "2.11")),
+        Wrap(
             "torch.distributed.tensor._nonlinear_redux:minmax_dim_handler",
             by="noting_use",
             releases=Releases("2.11", "2.11"),
             tables=HANDLER_TABLES,
         ),
-        Decorate("torch.autograd.graph:_engine_run_backward", by="replicating_in_formulas"),
+        Edit(f"{DISPATCHER}.wrap", "keep_marked_result", before=return_of(using="DTensor")),
+        Edit("torch.autograd.graph:_engine_run_backward", "hook_last_results", before=START),
     ),
 )

@@ -1,112 +1,144 @@
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.distributed.tensor._op_schema import OpInfo, OpSchema
+from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
 
+from dtensor_fixes.fixes.views.gathered_view_writes.aliasing import copies_a_plain_tensor
 from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
-from dtensor_fixes.sharding.writes import into_placements, written_tensors
+from dtensor_fixes.fixes.views.gathered_view_writes.memory import is_plain_tensor, past_collective
+from dtensor_fixes.fixes.views.gathered_view_writes.watched import watched
+from dtensor_fixes.sharding.plans import is_view
+from dtensor_fixes.sharding.strides import laid_out_as_reported, laying_out
+from dtensor_fixes.sharding.writes import arguments_at, into_placements, writes_only_first_argument, written_parameters
 
 _STRICT_VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 
 
-def remembering_gathered_copies(redistribute_args: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(redistribute_args)
-    def redistribute_local_args(op_info: OpInfo, suggested_input_schema: OpSchema, *args: Any) -> None:
-        originals = op_info.local_args
-        redistribute_args(op_info, suggested_input_schema, *args)
-        if op_info.local_args[0] is not originals[0] and isinstance(originals[0], torch.Tensor):
-            _remember_copy(originals[0], op_info, suggested_input_schema)
+def laying_out_copy(schema: OpSchema, sharding: OutputSharding) -> Callable[..., None] | None:
+    if not _moves_first_argument(schema, sharding):
+        return None
+    is_strict = schema.op in _STRICT_VIEWS
+    if not is_strict and not _is_true_view(schema):
+        return None
 
-    return redistribute_local_args
+    def arrange(local: torch.Tensor, spec: DTensorSpec) -> torch.Tensor:
+        if torch.is_inference_mode_enabled() and schema.is_view_op() and type(local) is torch.Tensor:
+            return laid_out_as_reported(local, spec)
+        return (
+            local.contiguous() if is_strict else local
+        )  # an uneven gather leaves gaps, across which no view can reach
 
+    def lay_out_if_copied(op_info: OpInfo, planned: OpSchema, given_args: Sequence[Any]) -> None:
+        if not torch._C._is_alias_of(op_info.local_args[0], given_args[0]):
+            laying_out(arrange)(op_info, planned, given_args)
 
-def _remember_copy(base: torch.Tensor, op_info: OpInfo, planned: OpSchema) -> None:
-    gathered = op_info.local_args[0]
-    if planned.op in _STRICT_VIEWS and not torch._C._is_alias_of(gathered, base):
-        gathered = gathered.contiguous()  # an uneven gather leaves gaps, across which no view can reach
-        op_info.local_args = (gathered, *op_info.local_args[1:])
-    if planned.is_view_op():
-        GATHERED_COPIES.add(planned.op, base, gathered, op_info.flat_args_schema[0], planned.args_schema[0])
-
-
-def carrying_back(tail: Callable[..., object]) -> Callable[..., object]:
-    """Of the warm ops, only those that write come here. They would pay for `*args`, so the parameters are listed."""
-
-    @functools.wraps(tail)
-    def _dispatch_fast_path_python_tail(
-        self: Any,
-        op_call: torch._ops.OpOverload,
-        args: Any,
-        kwargs: Any,
-        mesh: Any,
-        sharding: Any,
-        results: object,
-        participating: bool,
-        is_inplace: bool,
-        is_out: bool,
-    ) -> object:
-        if not GATHERED_COPIES.by_storage and not is_out:
-            return tail(self, op_call, args, kwargs, mesh, sharding, results, participating, is_inplace, is_out)
-        rest = mesh, sharding, results, participating, is_inplace, is_out
-        return _following_writes(functools.partial(tail, self, op_call, args, kwargs, *rest), op_call, args, kwargs)
-
-    return _dispatch_fast_path_python_tail
+    return lay_out_if_copied
 
 
-def dispatching_and_carrying_back(original: Callable[..., object]) -> Callable[..., object]:
-    @functools.wraps(original)
-    def dispatch(self: Any, op_call: Any, args: Any, kwargs: Any) -> object:
-        if not GATHERED_COPIES.by_storage and not (kwargs and _has_dtensor(kwargs)):
-            return original(self, op_call, args, kwargs)
-        return _following_writes(functools.partial(original, self, op_call, args, kwargs), op_call, args, kwargs)
-
-    return dispatch
+def remembering_copy(schema: OpSchema, sharding: OutputSharding) -> Callable[..., None] | None:
+    return _remember_copy if _moves_first_argument(schema, sharding) and _is_true_view(schema) else None
 
 
-def noticing_unseen_writes(original: Callable[[Any], None]) -> Callable[[Any], None]:
-    """Compiled code writes straight to the local tensors of its inputs, and announces that here."""
-
-    @functools.wraps(original)
-    def increment_version(tensor: Any) -> None:
-        # Autograd must not be what imports DTensor.
-        if "torch.distributed.tensor" in sys.modules:
-            tensor = _after_noting_writes(tensor)
-        original(tensor)
-
-    return increment_version
+def _moves_first_argument(schema: OpSchema, sharding: OutputSharding) -> bool:
+    if not sharding.needs_redistribute or not is_view(schema):
+        return False
+    return bool(schema.args_schema[0] != sharding.redistribute_schema.args_schema[0])
 
 
-def _after_noting_writes(tensors: Any) -> Any:
+def _is_true_view(schema: OpSchema) -> bool:
+    return schema.is_view_op() and not copies_a_plain_tensor(schema)
+
+
+def _remember_copy(op_info: OpInfo, planned: OpSchema, given_args: Sequence[Any]) -> None:
+    specs = op_info.flat_args_schema[0], planned.args_schema[0]
+    GATHERED_COPIES.add(planned.op, given_args[0], op_info.local_args[0], *specs, planned.is_refused_by_stock)
+
+
+def track_view(res: object) -> None:
+    if GATHERED_COPIES.by_storage and isinstance(res, torch.Tensor):
+        GATHERED_COPIES.track(res)
+
+
+def follow_in_place_write(op_call: torch._ops.OpOverload, args: Any, kwargs: Any) -> None:
+    if GATHERED_COPIES.by_storage:
+        _follow_writes_to_arguments(op_call, args, kwargs)
+
+
+def _follow_writes_to_arguments(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> None:
+    # The quick answer for an op such as add_, which should not slow down while a view is alive.
+    is_simple = args and type(args[0]) is DTensor and writes_only_first_argument(op._name)
+    if is_simple and not GATHERED_COPIES.concern(args[0]._local_tensor):
+        return
+    written = written_parameters(op, args)
+    if op._opname.startswith("_fused_") and kwargs.get("grad_scale") is None:
+        written = [(position, name) for position, name in written if name != "grads"]  # only unscaling changes them
+    _follow_writes(arguments_at(written, args, {}))
+
+
+def follow_write_to_out(original: Callable[[], None], op_call: torch._ops.OpOverload, out_dt: DTensor) -> None:
+    spec_before = out_dt._spec
+    original()
+    if out_dt._spec.placements != spec_before.placements:
+        _restore_placements(op_call, out_dt, spec_before)
+    if GATHERED_COPIES.by_storage:
+        _follow_writes([out_dt])
+
+
+def _follow_writes(tensors: list[Any]) -> None:
+    concerned = [
+        tensor for tensor in tensors if isinstance(tensor, DTensor) and GATHERED_COPIES.concern(tensor._local_tensor)
+    ]
+    for tensor in concerned:
+        if isinstance(tensor, torch.nn.Parameter):
+            GATHERED_COPIES.detach_from_freed_base(tensor._local_tensor)
+    GATHERED_COPIES.follow_writes([tensor._local_tensor for tensor in concerned if _has_elements(tensor)])
+
+
+def watching_local_tensors(get_local: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(get_local)
+    def to_local(self: DTensor, **options: Any) -> torch.Tensor:
+        local = get_local(self, **options)
+        # In this order, or Dynamo would guard on the copies.
+        if torch.compiler.is_compiling() or not GATHERED_COPIES.by_storage or not GATHERED_COPIES.concern(local):
+            return local
+        GATHERED_COPIES.check_is_current(local)
+        local = past_collective(local)
+        return watched(local) if is_plain_tensor(local) else local
+
+    return to_local
+
+
+def refuse_stale_view(self: DTensor) -> None:
+    """`full_tensor()` comes here too."""
+    if not torch.compiler.is_compiling() and GATHERED_COPIES.by_storage:
+        GATHERED_COPIES.check_is_current(self._local_tensor)
+
+
+def note_unseen_writes(tensor: Any) -> None:
+    # Compiled code writes straight to the local tensors of its inputs, and announces that here. Autograd must not be
+    # what imports DTensor.
+    if "torch.distributed.tensor" in sys.modules:
+        tensor = _after_noting_writes(tensor)
+
+
+def _after_noting_writes(tensors: Iterable[Any]) -> Iterable[Any]:
     """Gives the tensors back, since they may have come from a generator."""
     if not GATHERED_COPIES.by_storage:
         return tensors
-    tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
-    for each in tensors:
-        if isinstance(each, DTensor):
-            GATHERED_COPIES.note_unseen_write(each._local_tensor)
+    tensors = list(tensors)
+    for tensor in tensors:
+        if isinstance(tensor, DTensor):
+            GATHERED_COPIES.note_unseen_write(tensor._local_tensor)
     return tensors
 
 
-def _has_dtensor(kwargs: dict[str, Any]) -> bool:
-    for value in kwargs.values():  # noqa: SIM110, warm ops come here, and a generator is slower
-        if isinstance(value, DTensor):
-            return True
-    return False
-
-
-def _following_writes(finish_op: Callable[[], object], op: torch._ops.OpOverload, args: Any, kwargs: Any) -> object:
-    destinations = [(each, each._spec) for each in written_tensors(op, args, kwargs) if isinstance(each, DTensor)]
-    result = finish_op()
-    for tensor, spec in destinations:
-        if tensor._spec.placements != spec.placements:
-            _restore_placements(op, tensor, spec)
-        GATHERED_COPIES.carry_back(tensor._local_tensor)
-    return result
+def _has_elements(tensor: DTensor) -> bool:
+    return not any(isinstance(size, int) and size == 0 for size in tensor._spec.shape)
 
 
 def _restore_placements(op: torch._ops.OpOverload, out: DTensor, spec: DTensorSpec) -> None:
@@ -116,8 +148,8 @@ def _restore_placements(op: torch._ops.OpOverload, out: DTensor, spec: DTensorSp
     if any(hasattr(placement, "dim") for pair in changes for placement in pair):
         if is_view:
             raise RuntimeError(
-                f"{op} gives a result with placements {out.placements}, which cannot be written through a view with "
-                f"{spec.placements}. Compute the result first, then copy_ it into the view."
+                f"gathered-view-writes: {op} gives a result with placements {out.placements}, which cannot be written "
+                f"through a view with {spec.placements}. Compute the result first, then copy_ it into the view."
             )
     elif is_view or _has_aliases(out):
         out._local_tensor.copy_(into_placements(out._local_tensor, out._spec, spec))
