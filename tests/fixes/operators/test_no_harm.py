@@ -13,7 +13,7 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, m
 from dtensor_fixes.sharding.writes import written_parameters
 from tests.fixes.collectives import with_collectives
 from tests.fixes.pending import check, check_with_gradient, laid_out
-from tests.releases import needs_torch
+from tests.releases import TORCH, needs_torch
 
 aten = torch.ops.aten
 
@@ -24,9 +24,10 @@ def test_running_statistics_are_updated_in_every_layout():
     programs = {
         "training": lambda x, mean, var: F.batch_norm(x, mean, var, training=True),
         "evaluation": lambda x, mean, var: F.batch_norm(x, mean, var),
-        "instance_norm": F.instance_norm,
         "update_stats": lambda x, mean, var: torch.batch_norm_update_stats(x, mean, var, 0.1)[0],
     }
+    if TORCH >= (2, 10):  # it calls alias, for which 2.9 has no strategy
+        programs["instance_norm"] = F.instance_norm
     for name, program in programs.items():
         for batch, statistics in [(Shard(1), Shard(0)), (Shard(0), Shard(0)), (Shard(1), Replicate())]:
             mean, var = (laid_out(mesh, torch.rand(4), statistics) for _ in range(2))

@@ -11,6 +11,7 @@ import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.pending import laid_out
 from tests.programs import run_code
+from tests.releases import TORCH
 
 
 @isolated(gloo=2)
@@ -84,7 +85,8 @@ def test_the_new_shard_is_read_only_when_it_is_gathered():
         weight = layer.weight
         with torch.no_grad():
             weight.data = destination = torch.full_like(weight, torch.nan)
-            for value in (1.0, 2.0):
+            # On 2.9 the first forward pass moves a short shard to new storage, whatever else refers to the old.
+            for value in (1.0, 2.0) if TORCH >= (2, 10) else (1.0,):
                 destination.fill_(value)
                 assert_same(layer(torch.eye(4)), torch.full((4, rows), value))
                 layer.reshard()

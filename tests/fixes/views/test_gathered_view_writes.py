@@ -1,10 +1,10 @@
 import gc
-import weakref
 
 import pytest
 import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
@@ -54,13 +54,14 @@ WRITES = {
     "flat slice": lambda w: w.view(-1)[3:-4].mul_(2),
     "flat slice with a step": lambda w: w.view(-1)[1::3].mul_(2),
     "windows": lambda w: w.unfold(0, 2, 2)[1].add_(1),
-    "unbind": lambda w: [row.add_(n) for n, row in enumerate(w.unbind(1))],
     "to_local": lambda w: local_of(w[1:3, 1:3]).mul_(2),
     "a view of to_local": lambda w: local_of(w[1:3, 1:3]).data.t().__setitem__(..., 4.0),
     "a swap": swap_rows,
     "nothing": lambda w: w[2:2].add_(1),
     "eye_": torch.nn.init.eye_,
 }
+if TORCH >= (2, 10):  # 2.9 has no strategy for it
+    WRITES["unbind"] = lambda w: [row.add_(n) for n, row in enumerate(w.unbind(1))]
 
 
 def check_writes(make, but=()):
@@ -193,11 +194,11 @@ def test_nothing_is_kept_alive():
     gc.disable()
     x = DTensor.from_local(torch.ones(2, 3), make_mesh(2), [Shard(0)]) * 1
     row = x[1].detach()
-    base, copy = (weakref.ref(each._local_tensor.untyped_storage()) for each in (x, row))
+    base, copy = (StorageWeakRef(tensor._local_tensor.untyped_storage()) for tensor in (x, row))
     del x
-    assert base() is None
+    assert base.expired()
     del row
-    assert copy() is None and not GATHERED_COPIES.by_storage and not GATHERED_COPIES.by_base
+    assert copy.expired() and not GATHERED_COPIES.by_storage and not GATHERED_COPIES.by_base
 
 
 def check_alias(label, take_view, x, whole):

@@ -13,15 +13,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
 from tests.fixes.pending import check, laid_out, run_on_mesh
+from tests.releases import TORCH, needs_torch
 
 OUT_OF_DATE = "gathered-view-writes: this view is out of date"
 VIEWS = {
     "select": lambda w: w[3],
     "flat": lambda w: w.view(-1),
-    "unbind": lambda w: w.unbind()[1],
     "unfold": lambda w: w.unfold(0, 2, 1),
     "of a view": lambda w: w[1:].detach()[0].t(),
 }
+if TORCH >= (2, 10):  # 2.9 has no strategy for it
+    VIEWS["unbind"] = lambda w: w.unbind()[1]
 READS = {
     "an op": lambda view: view + 1,
     "full_tensor": lambda view: view.full_tensor(),
@@ -133,6 +135,7 @@ def test_slices_of_an_expanded_tensor():
     check("expanded", program, laid_out(make_mesh(2), torch.randn(4, 2), Shard(0)))
 
 
+@needs_torch("2.10", "an index that takes everything calls alias, which has no strategy")
 @isolated(gloo=2)
 def test_inference_mode_copies_and_aliases_as_a_plain_tensor_does():
     mesh = make_mesh(2)
@@ -160,6 +163,7 @@ def draw_view(rng, shape):
     return lambda x: x[tuple(index)]
 
 
+@needs_torch("2.10", "an index that takes everything calls alias, which has no strategy")
 @pytest.mark.parametrize("shape", [(3,), (2, 2)], ids=str)
 def test_random_views_and_writes(shape):
     """Each rank drops other views, and all must still agree on those that they share."""
