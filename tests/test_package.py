@@ -99,6 +99,18 @@ def test_the_plain_libraries_patch_nothing_and_a_late_import_rebinds_aliases():
     """)
 
 
+def test_a_fix_whose_modules_are_imported_does_not_wait_for_one_that_it_requires():
+    run_code("""
+        import sys, dtensor_fixes, torch.distributed.tensor
+        from dtensor_fixes._process import CATALOG
+        from dtensor_fixes.patching.record import module_of
+        for status in dtensor_fixes.status():
+            patches = CATALOG.find(status.id).patches_for(torch.__version__)
+            if patches and all(module_of(patch.target) in sys.modules for patch in patches):
+                assert status.state == "applied", status
+    """)
+
+
 def test_no_module_keeps_a_stock_function_when_fixes_land_during_imports():
     modules = sorted(set(map(module_of, TARGETS)))
     run_code(f"""

@@ -241,9 +241,17 @@ class Patcher:
 
     def _unmet_requirement(self, fix: Fix) -> Status | None:
         for required in map(self._catalog.find, self._verdicts[fix.id].requires):
-            if not self._is_installed(required) and self._verdicts[required.id].state is not State.NOT_NEEDED:
+            is_needed = self._verdicts[required.id].state is not State.NOT_NEEDED
+            if is_needed and not self._is_installed(required) and not self._will_follow(required):
                 return self._status_of(required)
         return None
+
+    def _will_follow(self, fix: Fix) -> bool:
+        """Whether nothing waits for the fix: it lands with its targets' modules, and so before their code can run."""
+        verdict = self._verdicts[fix.id]
+        if verdict.state is not State.PENDING or fix.id in self._switches.disabled or fix.id in self._obstacles:
+            return False
+        return all(patch.may_follow for patch in verdict.patches) and self._unmet_requirement(fix) is None
 
     def _status_of(self, fix: Fix) -> Status:
         verdict = self._verdicts.get(fix.id)
@@ -258,7 +266,7 @@ class Patcher:
         if verdict is not None and (unmet := self._unmet_requirement(fix)):
             return Status(fix.id, unmet.state, f"it requires {unmet.id}, which is {unmet.state}")
         patches = verdict.patches if verdict else fix.patches
-        modules = {module_of(patch.target) for patch in patches if not patch.may_follow}
+        modules = {module_of(patch.target) for patch in patches if not patch.may_follow} or fix.modules
         awaited = sorted(module for module in modules if not self._hook.has_run(module))
         return Status(fix.id, State.PENDING, f"waits for the import of {', '.join(awaited)}")
 

@@ -79,7 +79,7 @@ class Patch:
         self.tables = tables
         # The private attributes that the code uses, as "module:Class.attribute". Unknown source must have them.
         self.reads = reads
-        # Whether the fix's other patches land without waiting for this target's module, which may never be imported.
+        # Whether other patches land without waiting for this target's module, which may never be imported.
         self.may_follow = may_follow
         # "module:function". `observer(fix_id, patch, by)` returns `by` with its effects recorded. Kits go without it.
         self.observer = observer

@@ -17,6 +17,7 @@ FIX = Fix(
         "anything else is dropped."
     ),
     affected=Releases("2.11"),
-    patches=(Edit(_DERIVE, "check_local_sizes", replace=value_of(return_of(inside=TOP_LEVEL))),),
+    # 2.11 imports that module when it first derives a plan. The fixes that require this one must not wait until then.
+    patches=(Edit(_DERIVE, "check_local_sizes", replace=value_of(return_of(inside=TOP_LEVEL)), may_follow=True),),
     requires=("in-place-redistribution",),
 )
