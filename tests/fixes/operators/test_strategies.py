@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
 
+import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
 from tests.fixes.pending import check, check_with_gradient, laid_out
@@ -54,13 +55,19 @@ def collectives_for(name):
     return {"all_reduce"} if TORCH <= (2, 10) and name.endswith(" mean") else set()
 
 
+def check_collectives(name, *pairs):
+    """A sound plan of stock's is kept even if it gathers."""
+    collectives = check_step(name, ACROSS_ROWS[name], *pairs)
+    if collectives.keys() != collectives_for(name):
+        with dtensor_fixes.disabled():
+            _, on_stock = with_collectives(ACROSS_ROWS[name], *(distributed for distributed, _ in pairs))
+        assert on_stock and collectives.keys() == on_stock.keys(), name
+
+
 def check_across_rows(mesh, *placements):
-    for name, program in ACROSS_ROWS.items():
+    for name in ACROSS_ROWS:
         x, y = (laid_out(mesh, torch.rand(7, 4), *placements) for _ in range(2))
-        collectives = check_step(name, program, x, y, laid_out(mesh, INDEX))
-        # Where torch derives a sound plan for this loss, that plan is kept, and it gathers.
-        if TORCH <= (2, 10) or not name.startswith("binary_cross_entropy"):
-            assert collectives.keys() == collectives_for(name), name
+        check_collectives(name, x, y, laid_out(mesh, INDEX))
 
 
 @isolated(gloo=2)
@@ -73,7 +80,7 @@ def test_rows_under_fsdp_and_tp():
     mesh = make_mesh(2, 2)
     for name in ("hardswish", "prelu", "index_add", "mse_loss mean", "huber_loss none", "group_norm"):
         x, y = (laid_out(mesh, torch.rand(9, 4), _StridedShard(0, split_factor=2), Shard(0)) for _ in range(2))
-        assert check_step(name, ACROSS_ROWS[name], x, y, laid_out(mesh, INDEX)).keys() == collectives_for(name), name
+        check_collectives(name, x, y, laid_out(mesh, INDEX))
 
 
 @isolated(gloo=3)
