@@ -21,7 +21,7 @@ SLICE = """
 MESHES = [(2,), (3,), (2, 2)]
 # By lane, ops whose plans or handlers are ours.
 AGAINST_STOCK = {
-    "values": "index_select isin multinomial nn.functional.batch_norm nn.functional.binary_cross_entropy scatter",
+    "values": "index_select isin multinomial nn.functional.binary_cross_entropy scatter",
     "inference": "flatten narrow nn.functional.instance_norm ravel reshape",
     "outside": "argmax fill nn.functional.conv1d nn.functional.mse_loss sum",
     "errors": "bincount diag dot index_select kthvalue masked_select",

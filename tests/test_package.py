@@ -134,7 +134,8 @@ def test_the_fingerprints_of_this_release_come_out_the_same_on_this_python():
 
 @isolated()
 def test_each_fix_is_applied_exactly_where_its_record_says():
-    live_functions()
+    for patch in PATCHES:
+        importlib.import_module(module_of(patch.target))
     for fix in TORCH_FIXES:
         assert states()[fix.id] == ("applied" if fix.affected.include(torch.__version__) else "not-needed"), fix.id
 
