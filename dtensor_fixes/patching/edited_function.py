@@ -25,6 +25,14 @@ class EditedFunction:
         self.layers: list[Layer] = []
         # With its stock code. Earlier ones are from before a reload, and may still be in use.
         self._functions: dict[FunctionType, CodeType] = {}
+        self._codes: dict[tuple[FunctionType, tuple[Any, ...]], CodeType] = {}
+
+    def check_fit(self, layers: list[Layer]) -> None:
+        """For a fix that is forced. Recognition, or the recording of fingerprints, has checked the others."""
+        tree = definition_in(sys.modules[self.module].__file__ or "", self._qualname)
+        for layer in layers:
+            assert isinstance(layer.patch, Edit)
+            check_fit(tree, layer.patch, _definition_of(layer))
 
     def intruder(self) -> str | None:
         """Describes what stands in the function's place, if that does not lead to it."""
@@ -48,14 +56,19 @@ class EditedFunction:
         self._set_layers([layer for layer in self.layers if layer.fix_id != fix_id])
 
     def _set_layers(self, layers: list[Layer]) -> None:
-        codes = {
-            function: self._compile(function, stock, distinct(layers)) if layers else stock
-            for function, stock in self._functions.items()
-            if has_code_from_its_file(function)  # code that another library has swapped in since is left as it is
-        }
-        for function, code in codes.items():
+        # Code that another library has swapped in since is left as it is.
+        functions, edits = list(filter(has_code_from_its_file, self._functions)), distinct(layers)
+        codes = [self._code_with(function, edits) for function in functions]
+        for function, code in zip(functions, codes):
             function.__code__ = code
         self.layers = layers
+
+    def _code_with(self, function: FunctionType, layers: list[Layer]) -> CodeType:
+        """Many fixes bring the same edits, and compiling those again for each would slow the import."""
+        key = function, tuple((layer.patch, layer.code) for layer in layers)
+        if layers and key not in self._codes:
+            self._codes[key] = self._compile(function, self._functions[function], layers)
+        return self._codes[key] if layers else self._functions[function]
 
     def _attribute(self) -> Any:
         *classes, name = self._qualname.split(".")
@@ -68,14 +81,16 @@ class EditedFunction:
         tree, edits = definition_in(function.__globals__["__file__"], self._qualname), []
         for layer in layers:
             assert isinstance(layer.patch, Edit)
-            code = layer.code and definition_in(layer.code.__globals__["__file__"], layer.code.__name__)
-            check_fit(tree, layer.patch, code)
-            if code is not None:
+            if (code := _definition_of(layer)) is not None:
                 _lend_globals(code, layer.code, function, stock)
                 _number_lines_after_file(code, layer, stock.co_filename)
             edits.append((layer.patch, code))
         splice(tree, edits)
         return _code_like(stock, tree, class_name=self._qualname.rpartition(".")[0])
+
+
+def _definition_of(layer: Layer) -> ast.FunctionDef | None:
+    return definition_in(layer.code.__globals__["__file__"], layer.code.__name__) if layer.code else None
 
 
 def _lend_globals(code: ast.FunctionDef, ours: Any, function: FunctionType, stock: CodeType) -> None:

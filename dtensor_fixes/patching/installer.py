@@ -62,6 +62,8 @@ class Installer:
                 else:
                     layers_by_site.setdefault(self._site_of(layer), []).append(layer)
             for site, own_layers in layers_by_site.items():
+                if force and isinstance(site, EditedFunction):
+                    site.check_fit(own_layers)
                 self._changed.add(site)
                 site.add(own_layers)
         except BaseException as error:

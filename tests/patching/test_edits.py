@@ -200,3 +200,14 @@ def test_the_edits_of_a_fix_land_in_one_swap(shapes):
         patcher.apply([catalog.find("rounding")])
         assert [function.__name__ for function, name in swapped if name == "__code__"] == ["area", "perimeter"]
     """)
+
+
+def test_a_forced_edit_must_still_fit(shapes):
+    shapes.edit("toy/shapes.py", "height", "depth")
+    result = shapes.run("""
+        import toy.shapes
+        start(forced={"product"})
+        [status] = [status for status in patcher.status() if status.id == "product"]
+        print(status.state, status.reason)
+    """)
+    assert result.stdout == "unrecognized applying it raised EditError: area has no variable height\n"
