@@ -1,5 +1,4 @@
 import copy
-import sys
 
 import pytest
 import torch
@@ -10,6 +9,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_modul
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.pending import laid_out
+from tests.fixes.views.calls import calls_in
 from tests.programs import run_code
 from tests.releases import TORCH
 
@@ -147,14 +147,6 @@ def test_shape_dtype_and_placements_follow():
     assert_same(weight, whole * 2)
     with pytest.raises(RuntimeError, match="from_local"):
         weight.data = weight.to_local() * 2
-
-
-def calls_in(function):
-    calls = []
-    sys.setprofile(lambda frame, event, argument: calls.append(event))
-    function()
-    sys.setprofile(None)
-    return len(calls)
 
 
 @isolated(fake=2)

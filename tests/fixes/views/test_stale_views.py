@@ -3,7 +3,6 @@
 import copy
 import io
 import random
-import sys
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
 from tests.fixes.pending import check, laid_out, run_on_mesh
+from tests.fixes.views.calls import calls_in
 from tests.releases import TORCH, needs_torch
 
 OUT_OF_DATE = "gathered-view-writes: this view is out of date"
@@ -269,14 +269,6 @@ def test_a_write_touches_no_more_than_it_writes():
         with ElementsTouched() as touched:
             collectives = with_collectives(view.div_, 2)[1]
         assert touched.most <= view.numel() and sum(collectives.values()) == (not view.placements[0].is_replicate())
-
-
-def calls_in(function):
-    calls = []
-    sys.setprofile(lambda frame, event, argument: calls.append(event))
-    function()
-    sys.setprofile(None)
-    return len(calls)
 
 
 @isolated(fake=2)
