@@ -117,7 +117,7 @@ def derive_or_expand(strategy: SingleDimStrategy, op_schema: OpSchema) -> OpStra
 
 
 def derived_strategy(op_schema: OpSchema) -> OpStrategy | None:
-    """What torch makes of the op's decomposition, from 2.11."""
+    """What torch makes of the op's decomposition, if it plans by those."""
     propagator = DTensor._op_dispatcher.sharding_propagator
     if importlib.util.find_spec(_DECOMPOSITIONS) is None:
         return None
