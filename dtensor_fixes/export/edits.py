@@ -17,7 +17,7 @@ from dtensor_fixes.patching.record import Target
 from dtensor_fixes.patching.source import definition_in
 
 # These stay outermost, as at run time, where the patched function is what classes and op tables hold.
-# These stay above ours. Above `out_wrapper`, an override would be passed an `out=None` that it does not know.
+# So does `out_wrapper`, above which an override would be passed an `out=None` that it does not know.
 _OUTER_DECORATOR = re.compile(r"(staticmethod|classmethod|out_wrapper)$|_?register")
 
 
