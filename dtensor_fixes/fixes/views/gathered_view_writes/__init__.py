@@ -20,6 +20,13 @@ FIX = Fix(
     workaround="The view is still one of a copy, and cannot follow every change of its base.",
     affected=Releases("2.9"),
     patches=(
+        Edit(
+            "torch._functorch._aot_autograd.runtime_wrappers:_AnalyzeCustomOpInputOutputMode.__torch_dispatch__",
+            "accept_watched_tensor",
+            Releases("2.11", "2.14"),
+            before=branch_on("HANDLED_TYPES"),
+            may_follow=True,
+        ),
         Step(Stage.LAY_OUT, "laying_out_copy"),
         Step(Stage.REMEMBER, "remembering_copy"),
         Edit(f"{DISPATCHER}.wrap", "track_view", before=START),

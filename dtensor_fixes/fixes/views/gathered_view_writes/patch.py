@@ -11,7 +11,7 @@ from torch.distributed.tensor._op_schema import OpInfo, OpSchema, OutputSharding
 from dtensor_fixes.fixes.views.gathered_view_writes.aliasing import copies_a_plain_tensor
 from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
 from dtensor_fixes.fixes.views.gathered_view_writes.memory import is_plain_tensor, past_collective
-from dtensor_fixes.fixes.views.gathered_view_writes.watched import watched
+from dtensor_fixes.fixes.views.gathered_view_writes.watched import WatchedLocalTensor, watched
 from dtensor_fixes.sharding.plans import is_view
 from dtensor_fixes.sharding.strides import laid_out_as_reported, laying_out
 from dtensor_fixes.sharding.writes import arguments_at, into_placements, writes_only_first_argument, written_parameters
@@ -111,6 +111,12 @@ def watching_local_tensors(get_local: Callable[..., torch.Tensor]) -> Callable[.
         return watched(local) if is_plain_tensor(local) else local
 
     return to_local
+
+
+def accept_watched_tensor(next_iteration: Callable[[], None], tensor: torch.Tensor) -> None:
+    # It has no __torch_dispatch__ to defer to.
+    if isinstance(tensor, WatchedLocalTensor):
+        next_iteration()
 
 
 def refuse_stale_view(self: DTensor) -> None:

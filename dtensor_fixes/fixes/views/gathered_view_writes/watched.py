@@ -1,11 +1,9 @@
 """The local tensor that `to_local()` hands out for a gathered view, or for the base of one."""
 
-import contextlib
 from types import EllipsisType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 from torch.utils._pytree import tree_leaves
 
 from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
@@ -28,7 +26,7 @@ class WatchedLocalTensor(torch.Tensor):
                 return func(*args, **(kwargs or {}))
         if others := tuple(other for other in types if other is not cls):
             return others[0].__torch_function__(func, others, args, kwargs or {})
-        with torch._C.DisableTorchFunctionSubclass(), _without_aliasing_check():
+        with torch._C.DisableTorchFunctionSubclass():
             return _call_and_report(func, args, kwargs or {})
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -54,12 +52,6 @@ def watched(local: torch.Tensor, whole_view: torch.Tensor | None = None) -> torc
     result.source, result.whole_view = local, whole_view
     GATHERED_COPIES.track(result)
     return result
-
-
-def _without_aliasing_check() -> contextlib.AbstractContextManager[Any]:
-    """AOTAutograd makes that check in a graph's first run. It can refuse a subclass that has no __torch_dispatch__."""
-    is_checking = type(_get_current_dispatch_mode()).__name__ == "_AnalyzeCustomOpInputOutputMode"
-    return _pop_mode_temporarily() if is_checking else contextlib.nullcontext()
 
 
 def _unwatched(tensor: torch.Tensor) -> torch.Tensor:
