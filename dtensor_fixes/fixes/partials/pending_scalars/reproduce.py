@@ -1,0 +1,11 @@
+import torch
+from torch.distributed.tensor import Shard, distribute_tensor
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
+
+
+@isolated(gloo=2)
+def reproduce() -> None:
+    whole = torch.randn(6, 4)
+    rows = distribute_tensor(whole, make_mesh(2), [Shard(0)])
+    assert_same(torch.tensor(rows.sum().item()), whole.sum(), "item() of a sum")
