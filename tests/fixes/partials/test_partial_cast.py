@@ -1,8 +1,18 @@
 import torch
+from torch.distributed.tensor import DTensor, Partial
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
-from tests.fixes.pending import check, check_with_gradient, laid_out, on_both_meshes, pending, pending_norm, run_on_mesh
+from tests.fixes.pending import (
+    REDUCE,
+    check,
+    check_with_gradient,
+    laid_out,
+    on_both_meshes,
+    pending,
+    pending_norm,
+    run_on_mesh,
+)
 
 
 @on_both_meshes
@@ -52,3 +62,16 @@ def test_casts_that_commute_need_no_collective():
         result, collectives = with_collectives(x.to, target)
         assert result.placements == x.placements and not collectives
         assert_same(result.to_local(), x.to_local().to(target))
+
+
+@isolated(gloo=2)
+def test_terms_that_do_not_fit():
+    mesh = make_mesh(2)
+    for reduction, terms, dtypes in (
+        ("sum", torch.tensor([2**30, 2**30], dtype=torch.int32), (torch.int64, torch.float64)),
+        ("max", torch.tensor([-130, 5]), (torch.int8,)),
+        ("min", torch.tensor([torch.inf, 5.0]), (torch.int64,)),
+    ):
+        total = DTensor.from_local(terms[mesh.get_rank()], mesh, [Partial(reduction)])
+        for dtype in dtypes:
+            assert_same(total.to(dtype), REDUCE[reduction](terms, 0).to(terms.dtype).to(dtype), f"{reduction}, {dtype}")

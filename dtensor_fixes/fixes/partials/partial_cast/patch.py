@@ -22,7 +22,7 @@ def casts_terms(plan: Plan, mesh_dim: int) -> bool:
 
 
 def _cast_commutes(reduction: str, source: torch.dtype, target: torch.dtype) -> bool:
-    """Whether casting the terms gives the cast total, but for rounding and for values that do not fit `target`."""
+    """Whether casting the terms gives the cast total, but for the rounding and the range of floating dtypes."""
     if source == target:
         return True
     if target == torch.bool:
@@ -30,13 +30,26 @@ def _cast_commutes(reduction: str, source: torch.dtype, target: torch.dtype) -> 
     if target.is_complex and reduction.endswith("-norm"):
         return False  # the root of a complex power need not be the number that was raised
     if reduction in ("max", "min"):
-        return target.is_signed or not source.is_signed  # truncation keeps order; wrapping around does not
+        return _is_fractional(target) or _keeps_order(reduction, source, target)
     if _is_fractional(source):
         return _is_fractional(target) and (reduction != "product" or target.is_complex or not source.is_complex)
     if reduction == "product" and source == torch.bool:
         return True
-    # Sums of bools saturate, those of small integers wrap around on the way, and an integer average is rounded.
-    return reduction in ("sum", "product") and source.itemsize >= 4
+    if reduction not in ("sum", "product") or source.itemsize < 4:
+        return False  # an integer average is rounded, sums of bools saturate, and those of small integers wrap around
+    # The total wraps around as `source` does, which only a dtype that is no wider repeats. Counts are int64, and are
+    # taken not to reach 2**63.
+    return source.itemsize == 8 or (not _is_fractional(target) and target.itemsize <= source.itemsize)
+
+
+def _keeps_order(reduction: str, source: torch.dtype, target: torch.dtype) -> bool:
+    """For an integer `target`. Truncation keeps order, and wrapping around does not."""
+    if source == torch.bool:
+        return True
+    if _is_fractional(source):
+        # A rank that has nothing to offer often holds an infinity. On a CPU, either one becomes the least integer.
+        return reduction == "max" and target.is_signed and target.itemsize >= 4
+    return torch.iinfo(target).min <= torch.iinfo(source).min and torch.iinfo(source).max <= torch.iinfo(target).max
 
 
 def _is_fractional(dtype: torch.dtype) -> bool:
