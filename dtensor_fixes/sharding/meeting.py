@@ -69,7 +69,7 @@ def meet_before_collective(
     problem = f"{fix_id}: {what} at {where} needs a collective, and rank {dist.get_rank()}"
     # The ranks' files need not have the same paths.
     lines = [what, *(f"{function}:{line}" for _, function, line in stack)]
-    verdict = _meet(meetings, _ranks_along(mesh, mesh_dims), lines, _timeout_of(mesh, mesh_dims[0]), problem, advice)
+    verdict = _meet(meetings, _ranks_along(mesh, mesh_dims), lines, timeout_of(mesh, mesh_dims[0]), problem, advice)
     if verdict != _ALL_CAME:
         outcome = "has waited in vain for the others" if verdict == _GAVE_UP else "has found another at some other line"
         raise RuntimeError(f"{problem} {outcome}. {advice}".strip())
@@ -108,7 +108,7 @@ def _ranks_along(mesh: DeviceMesh, mesh_dims: tuple[int, ...]) -> list[int]:
         return sorted(mesh.mesh[index].flatten().tolist())
 
 
-def _timeout_of(mesh: DeviceMesh, mesh_dim: int) -> float:
+def timeout_of(mesh: DeviceMesh, mesh_dim: int) -> float:
     group = mesh.get_group(mesh_dim)
     # A group that is written in Python has no backend to ask.
     options = [getattr(group._get_backend(device), "options", None) for device in group._device_types]
