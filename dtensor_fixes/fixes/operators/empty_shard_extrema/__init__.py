@@ -10,10 +10,7 @@ FIX = Fix(
         "The strategy has each rank take the extremum of its own shard. Uneven sharding can leave a rank with no "
         "elements, such as the last of three ranks with four rows, and nothing has no extremum."
     ),
-    change=(
-        "A dimension of which any rank's shard would be empty is not sharded while it is reduced. A symbolic size is "
-        "not checked, since that would add guards."
-    ),
+    change="A dimension of which any rank's shard would be empty is not sharded while it is reduced.",
     workaround=REVIEW_ONLY,
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),

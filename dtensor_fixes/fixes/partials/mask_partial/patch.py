@@ -1,10 +1,10 @@
-import math
 from collections.abc import Callable
 
 import torch
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, TupleStrategy
 from torch.distributed.tensor.placement_types import Placement, Replicate, _StridedShard
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.effects import note_dropped
@@ -74,6 +74,4 @@ def _holds_one_chunk(table: DTensorSpec, mesh_dim: int) -> bool:
             chunks = ranks
     # A masked index becomes 0, so the last rank needs a row too.
     rows = table.shape[dim]
-    if not isinstance(rows, int):
-        return True  # asking would add a guard
-    return math.ceil(rows / chunks) * (chunks - 1) < rows
+    return guard_or_true((rows + chunks - 1) // chunks * (chunks - 1) < rows)

@@ -15,7 +15,7 @@ from dtensor_fixes.sharding.strided_layout import mesh_cuts, split_factor_of
 
 def placements_after_reshape(spec: DTensorSpec, shape: Sequence[int]) -> list[Placement] | None:
     """What describes the same local tensors once they stand for a tensor of `shape`; None if nothing does."""
-    strides = _digit_strides(spec)
+    strides = digit_strides(spec)
     if strides is None:
         return None
     placements, ranks = list(spec.placements), spec.mesh.shape
@@ -34,7 +34,7 @@ def placements_after_reshape(spec: DTensorSpec, shape: Sequence[int]) -> list[Pl
     return placements
 
 
-def _digit_strides(spec: DTensorSpec) -> dict[int, int] | None:
+def digit_strides(spec: DTensorSpec) -> dict[int, int] | None:
     """The stride of each sharding mesh dimension's digit; None unless all cuts are even and each is one digit."""
     strides: dict[int, int] = {}
     ranks = spec.mesh.shape
@@ -42,13 +42,14 @@ def _digit_strides(spec: DTensorSpec) -> dict[int, int] | None:
         length = spec.shape[dim]
         taken: list[tuple[int, int]] = []
         for mesh_dim, placement in cuts:
-            chunk, rest = divmod(length, ranks[mesh_dim] * split_factor_of(placement))
-            if rest or not chunk:
+            chunks = ranks[mesh_dim] * split_factor_of(placement)
+            chunk = length // chunks
+            if length % chunks != 0 or length == 0:
                 return None
             for stride, base in sorted(taken):  # from an index among the remaining rows to one among all
                 if chunk % stride == 0:
                     chunk *= base
-                elif stride % (chunk * ranks[mesh_dim]):
+                elif stride % (chunk * ranks[mesh_dim]) != 0:
                     return None
             taken.append((chunk, ranks[mesh_dim]))
             strides[mesh_dim] = chunk * math.prod(spec.shape[dim + 1 :])
