@@ -7,8 +7,8 @@ FIX = Fix(
     silent=True,
     cause="It takes each output's global size to be its local size times the number of ranks.",
     change=(
-        "If an input is uneven, the ranks add up the sizes of each sharded output. Local tensors that are not the "
-        "chunks of that shape are refused on every rank."
+        "If an input is uneven, the ranks add up the sizes of each sharded output, at the first call with those "
+        "shapes or while it is compiled. Local tensors that are not the chunks of that shape are refused on every rank."
     ),
     affected=Releases("2.9"),
     patches=(

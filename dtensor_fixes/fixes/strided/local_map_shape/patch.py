@@ -1,23 +1,35 @@
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._prims_common import make_contiguous_strides_for
-from torch.distributed._functional_collectives import _are_we_tracing, all_reduce
 from torch.distributed.tensor._api import DTensor
-from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
-from torch.utils._pytree import tree_map_only
+from torch.distributed.tensor.placement_types import Shard, _StridedShard
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.utils.weak import WeakIdKeyDictionary
 
-from dtensor_fixes.patching.effects import note_effect
-from dtensor_fixes.sharding.chunk_check import refuse_other_chunks
-from dtensor_fixes.sharding.shard_sizes import has_equal_shards, sharded_dims
+from dtensor_fixes.fixes.strided.local_map_shape.measuring import Measurements, global_shape
+
+# By function, or by the object whose method it is.
+_of_eager_calls = WeakIdKeyDictionary()
+# By the lines that Dynamo was reading, and the function's code.
+_of_compiled_calls: dict[str, Measurements] = {}
 
 
-def measure_uneven_outputs(flat_args: list[Any], in_placements: Sequence[Any] | None, flat_dist_out: list[Any]) -> None:
+def measure_uneven_outputs(
+    func: Callable[..., Any], flat_args: list[Any], in_placements: Sequence[Any] | None, flat_dist_out: list[Any]
+) -> None:
     # from_local assumes even shards. Finding the true shape takes collectives, so only uneven inputs pay for it.
-    if not torch.compiler.is_compiling() and not _are_we_tracing() and _has_uneven_input(flat_args, in_placements):
-        flat_dist_out = tree_map_only(DTensor, _with_true_shape, flat_dist_out)
+    if any(_is_sharded(output) for output in flat_dist_out) and _has_uneven_input(flat_args, in_placements):
+        flat_dist_out = _with_true_shapes(func, flat_args, flat_dist_out)
+
+
+# Dynamo reads the functions from here to `_with_true_shapes`.
+
+
+def _is_sharded(value: object) -> bool:
+    return isinstance(value, DTensor) and any(isinstance(own, (Shard, _StridedShard)) for own in value.placements)
 
 
 def _has_uneven_input(args: list[Any], in_placements: Sequence[Any] | None) -> bool:
@@ -25,36 +37,54 @@ def _has_uneven_input(args: list[Any], in_placements: Sequence[Any] | None) -> b
     for position, arg in enumerate(args):
         if not isinstance(arg, DTensor):
             continue
-        spec = arg._spec
-        if in_placements is not None and tuple(in_placements[position]) != spec.placements:
-            placements = tuple(_from_the_front(placement, spec.ndim) for placement in in_placements[position])
-            spec = DTensorSpec(spec.mesh, placements, spec.tensor_meta)
-        if any(dim is not None and not has_equal_shards(spec, dim) for dim in sharded_dims(spec)):
-            return True
+        sizes = list(arg.shape)
+        for mesh_dim, placement in enumerate(arg.placements if in_placements is None else in_placements[position]):
+            if isinstance(placement, (Shard, _StridedShard)):
+                ranks = arg.device_mesh.size(mesh_dim)
+                factor = placement.split_factor if isinstance(placement, _StridedShard) else 1
+                if guard_or_false(sizes[placement.dim] % (ranks * factor) != 0):
+                    return True
+                sizes[placement.dim] //= ranks
     return False
 
 
-def _from_the_front(placement: Placement, ndim: int) -> Placement:
-    """A spec refuses a negative dimension."""
-    if isinstance(placement, _StridedShard):
-        return _StridedShard(placement.dim % ndim, split_factor=placement.split_factor)
-    return Shard(placement.dim % ndim) if isinstance(placement, Shard) else placement
+def _with_true_shapes(func: Callable[..., Any], args: list[Any], outputs: list[Any]) -> list[Any]:
+    inputs = [arg for arg in args if isinstance(arg, DTensor)]
+    results = []
+    for position, output in enumerate(outputs):
+        if not _is_sharded(output):
+            results.append(output)
+        elif torch.compiler.is_dynamo_compiling():
+            site = _traced_site(func.__code__ if hasattr(func, "__code__") else None)
+            results.append(_with_true_shape_in_graph(site, position, output, *inputs))
+        else:
+            results.append(_with_true_shape(_measurements_of(func), position, output, inputs))
+    return results
 
 
-def _with_true_shape(tensor: DTensor) -> DTensor:
-    mesh, local = tensor.device_mesh, tensor.to_local()
-    dims = sharded_dims(tensor._spec)
-    if set(dims) == {None} or mesh.get_coordinate() is None:
-        return tensor
-    shape = list(local.shape)
-    for mesh_dim, dim in enumerate(dims):
-        if dim is not None:
-            shape[dim] = int(all_reduce(torch.tensor(shape[dim], device=mesh.device_type), "sum", (mesh, mesh_dim)))
-    if shape != list(tensor.shape):
-        note_effect(
-            "local-map-shape", "local_map", f"all-reduces give a result with {tensor.placements} the shape {shape}"
-        )
+@torch.compiler.assume_constant_result
+def _traced_site(code: object) -> str:
+    lines = [(frame.filename, frame.lineno) for frame in torch._guards.TracingContext.extract_stack()]
+    return str(hash((code, *lines)))
+
+
+@torch.compiler.allow_in_graph
+def _with_true_shape_in_graph(site: str, position: int, output: DTensor, *inputs: DTensor) -> DTensor:
+    """Dynamo runs this on fake tensors, and that is when the ranks measure. Only `from_local` gets into the graph."""
+    return _with_true_shape(_of_compiled_calls.setdefault(site, Measurements()), position, output, inputs)
+
+
+def _measurements_of(func: Callable[..., Any]) -> Measurements:
+    """A bound method is made anew each time that it is looked up."""
+    owner, method = (func.__self__, func.__func__) if inspect.ismethod(func) else (func, None)
+    if not type(owner).__weakrefoffset__:
+        return Measurements()
+    return _of_eager_calls.setdefault(owner, {}).setdefault(method, Measurements())
+
+
+def _with_true_shape(measurements: Measurements, position: int, output: DTensor, inputs: Sequence[DTensor]) -> DTensor:
+    if output.device_mesh.get_coordinate() is None:
+        return output
+    shape = global_shape(measurements, position, output, inputs)
     stride = make_contiguous_strides_for(shape)
-    result = DTensor.from_local(local, mesh, tensor.placements, shape=torch.Size(shape), stride=stride)
-    refuse_other_chunks(local, result._spec, "local-map-shape: local_map")
-    return result
+    return DTensor.from_local(output.to_local(), output.device_mesh, output.placements, shape=shape, stride=stride)
