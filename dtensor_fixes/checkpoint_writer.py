@@ -33,7 +33,7 @@ def _reduce_request(request: Any) -> tuple[Any, ...]:
         return request.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     values: list[Any] = []
     traverse_state_dict(request.staged_state_dict, lambda path, value: values.append(value))
-    layouts = {layout_of(value) for value in values if isinstance(value, DTensor) and is_misdescribed(value)}
+    layouts = {layout_of(value) for value in values if isinstance(value, DTensor) and is_misdescribed(value._spec)}
     return _rebuild_request, (type(request), PATCHER.enabled_ids(), layouts), vars(request)
 
 

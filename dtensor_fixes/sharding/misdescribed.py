@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
 from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, split_factor_of
@@ -25,25 +26,30 @@ def misdescribed_layouts() -> set[Layout]:
     return _noted_layouts
 
 
-def is_misdescribed(tensor: DTensor) -> bool:
-    if not has_strided_shard(tensor.placements) or not may_be_misdescribed(layout_of(tensor)):
+def is_misdescribed(spec: DTensorSpec) -> bool:
+    # Every redistribution asks, and only a later cut that is strided can make it so.
+    if not has_strided_shard(spec.placements[1:]) or spec.tensor_meta is None:
+        return False
+    if not all(isinstance(size, int) for size in spec.shape) or not may_be_misdescribed(layout_of(spec)):
         return False
     note_existing_parameters()
-    return layout_of(tensor) in _noted_layouts
+    return layout_of(spec) in _noted_layouts
 
 
-def layout_of(tensor: DTensor) -> Layout:
+def layout_of(tensor: DTensor | DTensorSpec) -> Layout:
     return tuple(tensor.shape), tuple(tensor.device_mesh.shape), tensor.placements
 
 
 def may_be_misdescribed(layout: Layout) -> bool:
-    """Whether a cut that `fully_shard` could have written precedes one that interleaves.
+    return fsdp_mesh_dim(layout) is not None
+
+
+def fsdp_mesh_dim(layout: Layout) -> int | None:
+    """That of a cut that `fully_shard` could have written, and that precedes one that interleaves.
 
     Its split factor is the number of shards that the later cuts make, or 1 where those are not counted.
     """
     shape, mesh_shape, placements = layout
-    if not has_strided_shard(placements):
-        return False
     for cuts in mesh_cuts(placements, mesh_shape, len(shape)).values():
         cuts = [cut for cut in cuts if mesh_shape[cut.mesh_dim] > 1]
         for position, cut in enumerate(cuts):
@@ -51,8 +57,8 @@ def may_be_misdescribed(layout: Layout) -> bool:
             factors_of_fsdp = (1, math.prod(mesh_shape[later_cut.mesh_dim] for later_cut in later))
             is_before_interleaving = has_strided_shard([later_cut.placement for later_cut in later])
             if is_before_interleaving and split_factor_of(cut.placement) in factors_of_fsdp:
-                return True
-    return False
+                return cut.mesh_dim
+    return None
 
 
 @functools.cache

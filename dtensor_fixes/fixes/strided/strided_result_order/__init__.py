@@ -11,9 +11,12 @@ FIX = Fix(
     ),
     change=(
         "Where an input keeps its order of cuts, the results and the operands that the same mesh dimensions cut get "
-        "that order. No collective is added."
+        "that order, at no cost. Operands that come in different orders are gathered."
     ),
     affected=Releases("2.9", "2.9"),
-    patches=(Step(Stage.AMEND, "with_cut_order_kept", concerns="_StridedShard"),),
-    requires=("strided-gather-order",),
+    patches=(
+        Step(Stage.AMEND, "with_cut_order_kept", concerns="_StridedShard"),
+        Step(Stage.REVIEW, "pairs_two_orders", concerns="_StridedShard"),
+    ),
+    requires=("strided-gather-order", "in-place-redistribution"),
 )

@@ -5,7 +5,7 @@ from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.distributed.tensor.placement_types import Shard, _StridedShard
 
 from dtensor_fixes.sharding.plans import Plan, local_schema, plans_of, specs_in, with_input_specs, with_specs
-from dtensor_fixes.sharding.strided_layout import has_interleaved_cut, mesh_cuts, split_factor_of
+from dtensor_fixes.sharding.strided_layout import split_factor_of
 
 # The mesh dimensions that cut one tensor dimension, and the split factor on each of them.
 MeshDims = tuple[int, ...]
@@ -13,8 +13,6 @@ Orders = dict[MeshDims, tuple[int, ...]]
 
 
 def with_cut_order_kept(schema: OpSchema, sharding: OutputSharding) -> OutputSharding:
-    if any(map(_is_interleaved, specs_in(schema.args_schema))):
-        return sharding
     planned = local_schema(schema, sharding)
     used, results = specs_in(planned.args_schema), specs_in(sharding.output_spec)
     plans = list(plans_of(schema, sharding))
@@ -32,6 +30,11 @@ def with_cut_order_kept(schema: OpSchema, sharding: OutputSharding) -> OutputSha
         output_spec=with_specs(sharding.output_spec, results),
         redistribute_schema=with_input_specs(planned, used) if sharding.needs_redistribute else None,
     )
+
+
+def pairs_two_orders(plan: Plan, mesh_dim: int) -> bool:
+    """Nothing moves between two orders, since they are equal. The rows of one would be paired with other rows."""
+    return any(spec.placements[mesh_dim].is_shard() for spec in plan.used) and _kept_orders(plan) is None
 
 
 def _kept_orders(plan: Plan) -> Orders | None:
@@ -58,7 +61,3 @@ def _in_order(spec: DTensorSpec, orders: Orders) -> DTensorSpec:
 def _cutting_mesh_dims(spec: DTensorSpec) -> dict[int, MeshDims]:
     dims = [getattr(placement, "dim", None) for placement in spec.placements]
     return {dim: tuple(n for n, other in enumerate(dims) if other == dim) for dim in dims if dim is not None}
-
-
-def _is_interleaved(spec: DTensorSpec) -> bool:
-    return has_interleaved_cut(mesh_cuts(spec.placements, spec.mesh.shape, spec.ndim))
