@@ -6,6 +6,7 @@ from torch.nn.functional import cross_entropy, nll_loss
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
+from tests.fixes.pending import check_with_gradient, laid_out
 from tests.releases import needs_torch
 
 
@@ -110,3 +111,16 @@ def test_compiled():
             _, collectives = with_collectives(compiled(loss)(leaf, sharded[1]).backward)
         assert_same(leaf.grad, gradient(loss, scores, labels))
         assert collectives.get("all_reduce", 0) == all_reduces
+
+
+@isolated(gloo=2)
+def test_a_hook_that_writes_to_data():
+    mesh, labels = make_mesh(2), torch.tensor([0, 3, 1])
+
+    def program(scores):
+        log_probs = scores.log_softmax(1)
+        log_probs.register_hook(lambda gradient: (gradient.data.mul_(2), None)[1])
+        return nll_loss(log_probs, labels)
+
+    with loss_parallel():
+        check_with_gradient("the loss", program, laid_out(mesh, torch.randn(3, 4), Shard(1)))

@@ -102,6 +102,7 @@ def loss_handler_tables() -> list[dict[Any, Any]]:
 def _note_entries(local_grad: torch.Tensor, entries: LabelGradient, producer: Any) -> None:
     """Attaches `entries` to the gradient that an autograd node produces, and to its reshaped or cast successors."""
     local_grad._label_gradient = entries, local_grad._version
+    local_grad._data_aliases = []  # what hooks take as `grad.data`
     consumer = producer.next_functions[0][0] if producer is not None else None
     if consumer is not None and consumer.name().startswith(RESHAPES_AND_CASTS):
 
@@ -116,7 +117,10 @@ def _note_entries(local_grad: torch.Tensor, entries: LabelGradient, producer: An
 def _noted_entries(grad: Any) -> LabelGradient | None:
     """None if another gradient has been added, which makes a new tensor, or if a hook has written to this one."""
     entries, version = getattr(grad._local_tensor, "_label_gradient", (None, None))
-    return entries if grad._version == 0 and grad._local_tensor._version == version else None
+    if entries is None or grad._version != 0 or grad._local_tensor._version != version:
+        return None
+    aliases = grad._local_tensor._data_aliases
+    return None if any(alias._version or alias._local_tensor._version for alias in aliases) else entries
 
 
 def _extents(shape: torch.Size, dim: int) -> tuple[int, int, int]:

@@ -18,7 +18,15 @@ from dtensor_fixes.sharding.writes import into_placements
 
 
 def data_property() -> tuple[str, property]:
-    return "data", property(torch.Tensor.data.__get__, assign_data)
+    return "data", property(get_data, assign_data)
+
+
+def get_data(self: DTensor) -> DTensor:
+    alias = torch.Tensor.data.__get__(self)
+    # It counts its writes apart from the tensor. Code that must see them leaves a list on the local tensor.
+    if not torch.compiler.is_compiling() and hasattr(self._local_tensor, "_data_aliases"):
+        self._local_tensor._data_aliases.append(alias)
+    return alias
 
 
 def assign_data(self: DTensor, new: Any) -> None:
