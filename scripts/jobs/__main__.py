@@ -1,0 +1,100 @@
+"""Compare drawn training jobs with the same jobs in one process.
+
+python -m scripts.jobs run stock.jsonl --stock --no-shrink
+python -m scripts.jobs run patched.jsonl
+python -m scripts.jobs compare stock.jsonl patched.jsonl
+"""
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from scripts.jobs.job import draw_job
+from scripts.sweep import journal
+
+VERDICTS = ("right", "wrong", "error", "hang")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Run the jobs that the results file lacks. Exit status 1 if any in it is silently wrong or hangs."""
+    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+    if options.stock:
+        os.environ["DTENSOR_FIXES_DISABLE"] = "all"
+    warnings.simplefilter("ignore")
+    import torch
+
+    from dtensor_fixes.reproducers import harness
+    from scripts.jobs.judge import judge, shrink
+
+    logging.disable(logging.WARNING)
+    harness.TIME_LIMIT_SECONDS = options.timeout
+    harness.warm_up()
+    records = journal.resume(
+        options.results, {"torch": torch.__version__, "stock": options.stock, "seed": options.seed}
+    )
+    for number in (number for number in range(options.jobs) if number not in records):
+        job = draw_job(options.seed, number)
+        outcome = judge(job)
+        if outcome.verdict != "right":
+            smallest = shrink(job, outcome) if options.shrink else job
+            print(f"# job {number}: {outcome.verdict}, {outcome.detail}\n{smallest}\n", flush=True)
+        records[number] = {"number": number, **outcome._asdict(), "job": str(job)}
+        journal.append(options.results, records[number])
+    print(_counts(records))
+    return int(any(record["verdict"] in ("wrong", "hang") for record in records.values()))
+
+
+def compare(options: argparse.Namespace) -> int:
+    """List the jobs that are worse patched than on stock. Exit status 1 if there are any."""
+    (stock_settings, stock), (patched_settings, patched) = journal.read(options.stock), journal.read(options.patched)
+    if {**patched_settings, "stock": True} != stock_settings or patched_settings["stock"]:
+        raise ValueError(f"Expected one draw, stock and then patched, but got {stock_settings}, {patched_settings}.")
+    regressions = 0
+    for number in sorted(stock.keys() & patched.keys()):
+        before, after = stock[number]["verdict"], patched[number]["verdict"]
+        if (before == "right" and after != "right") or (before == "error" and after in ("wrong", "hang")):
+            print(f"# job {number}: {before} on stock, {after} patched\n{patched[number]['job']}\n")
+            regressions += 1
+    print(f"stock:   {_counts(stock)}\npatched: {_counts(patched)}\nregressions: {regressions}")
+    return int(bool(regressions))
+
+
+def _counts(records: dict[int, journal.Record]) -> str:
+    found = Counter(record["verdict"] for record in records.values())
+    return f"{len(records)} jobs: " + ", ".join(f"{found[verdict]} {verdict}" for verdict in VERDICTS)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "python -m scripts.jobs", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+
+    command = commands.add_parser("run", help=run.__doc__)
+    command.set_defaults(command=run)
+    command.add_argument("results", type=Path, help="a JSON-lines file; an unfinished one is resumed")
+    command.add_argument("--stock", action="store_true", help="switch every fix off")
+    command.add_argument("--jobs", type=int, default=300, help="how many (default: %(default)s)")
+    command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--timeout", type=float, default=180, help="the seconds after which a job counts as hung")
+    command.add_argument("--no-shrink", dest="shrink", action="store_false", help="print failing jobs as drawn")
+
+    command = commands.add_parser("compare", help=compare.__doc__)
+    command.set_defaults(command=compare)
+    command.add_argument("stock", type=Path)
+    command.add_argument("patched", type=Path)
+
+    options = parser.parse_args(arguments)
+    try:
+        return options.command(options)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
