@@ -13,6 +13,7 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
+from dtensor_fixes.geometry import Integer, is_known
 from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, split_factor_of
 
 # By value, because detaching a parameter or making its optimizer state preserves nothing but the layout.
@@ -27,13 +28,32 @@ def misdescribed_layouts() -> set[Layout]:
 
 
 def is_misdescribed(spec: DTensorSpec) -> bool:
+    return misdescribed_mesh_dim(spec) is not None
+
+
+def misdescribed_mesh_dim(spec: DTensorSpec) -> int | None:
+    """That of FSDP's cut, if a dimension is as long as a noted weight's and is cut alike, as in `weight.sum(1)`."""
     # Every redistribution asks, and only a later cut that is strided can make it so.
     if not has_strided_shard(spec.placements[1:]) or spec.tensor_meta is None:
-        return False
-    if not all(isinstance(size, int) for size in spec.shape) or not may_be_misdescribed(layout_of(spec)):
-        return False
+        return None
+    if (mesh_dim := _fsdp_mesh_dim(layout_of(spec))) is None:
+        return None
     note_existing_parameters()
-    return layout_of(spec) in _noted_layouts
+    cuts, length = _cuts_and_length(layout_of(spec), mesh_dim)
+    for layout in _noted_layouts:
+        if _fsdp_mesh_dim(layout) == mesh_dim:
+            noted_cuts, noted_length = _cuts_and_length(layout, mesh_dim)
+            if cuts == noted_cuts and is_known(length == noted_length):
+                return mesh_dim
+    return None
+
+
+def _cuts_and_length(layout: Layout, mesh_dim: int) -> tuple[list[tuple[int, int, int]], Integer]:
+    """Of the tensor dimension that `mesh_dim` shards. A cut is its mesh dimension, its ranks and its split factor."""
+    shape, mesh_shape, placements = layout
+    dim = placements[mesh_dim].dim % len(shape)
+    cuts = mesh_cuts(placements, mesh_shape, len(shape))[dim]
+    return [(cut.mesh_dim, mesh_shape[cut.mesh_dim], split_factor_of(cut.placement)) for cut in cuts], shape[dim]
 
 
 def layout_of(tensor: DTensor | DTensorSpec) -> Layout:
@@ -41,10 +61,10 @@ def layout_of(tensor: DTensor | DTensorSpec) -> Layout:
 
 
 def may_be_misdescribed(layout: Layout) -> bool:
-    return fsdp_mesh_dim(layout) is not None
+    return _fsdp_mesh_dim(layout) is not None
 
 
-def fsdp_mesh_dim(layout: Layout) -> int | None:
+def _fsdp_mesh_dim(layout: Layout) -> int | None:
     """That of a cut that `fully_shard` could have written, and that precedes one that interleaves.
 
     Its split factor is the number of shards that the later cuts make, or 1 where those are not counted.

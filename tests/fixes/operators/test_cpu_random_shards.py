@@ -16,6 +16,9 @@ DRAWS = {
     "randint_like": lambda x: torch.randint_like(x, 1000),
     "bernoulli": lambda x: torch.bernoulli(x / 2),
     "dropout": F.dropout,
+    "dropout in inference mode": torch.inference_mode()(lambda x: F.dropout(x.clone())),
+    "a slice": lambda x: torch.stack([x, x], 2)[:, :, 0].normal_(),
+    "transposed": lambda x: x.t().contiguous().t().normal_(),
     "native_dropout": lambda x: torch.native_dropout(x, 0.5, True)[0],
 }
 
@@ -38,7 +41,7 @@ def test_shards_differ_and_replicas_agree():
             for name, draw in DRAWS.items():
                 drawn, collectives = with_collectives(draw, laid_out(mesh, torch.ones(rows, 128), *placements)[0])
                 whole = drawn.full_tensor()
-                assert len(whole.view(-1, 64).unique(dim=0)) == 2 * rows, (name, placements)
+                assert len(whole.reshape(-1, 64).unique(dim=0)) == 2 * rows, (name, placements)
                 assert are_all_equal(whole) and are_all_equal(torch.rand(3)) and not collectives, (name, placements)
 
 
@@ -76,6 +79,16 @@ def test_the_first_rank_waits_for_no_other():
     if dist.get_rank() == 0:
         assert x.normal_().to_local().std() > 0
     dist.barrier()
+
+
+@isolated(gloo=2, **ON_CPUS)
+def test_seeding_brings_the_ranks_together_after_a_lone_draw():
+    x, _ = laid_out(make_mesh(2), torch.ones(4, 4), Shard(0))
+    torch.manual_seed(dist.get_rank())
+    for _ in range(1 + dist.get_rank()):
+        x.normal_()
+    torch.manual_seed(5)
+    assert len(x.normal_().full_tensor().unique(dim=0)) == 4
 
 
 @isolated()

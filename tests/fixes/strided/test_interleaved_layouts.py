@@ -48,6 +48,11 @@ def test_operands_that_are_cut_in_different_orders():
         for layouts in itertools.permutations([[strided(0, 2), Shard(0)], [Shard(0), Shard(0)]]):
             for name, op in {"add": torch.add, "add_": torch.Tensor.add_, "mm": lambda a, b: a.t() @ b}.items():
                 check(f"{name} of {rows} rows", op, *(laid_out(mesh, torch.randn(rows, 2), *own) for own in layouts))
+            whole = torch.randn(rows, 2)
+            first, second = (laid_out(mesh, whole, *own)[0] for own in layouts)
+            assert torch.equal(first, second)
+            torch.neg(first, out=second.data)
+            assert_same(second, -whole, "out=")
 
 
 @refused_on_2_10
@@ -66,5 +71,7 @@ def test_full_state_dicts_of_a_weight_that_fsdp_cut_along_its_interleaved_dimens
         )
         assert_same(layer.weight.to_local(), chunks_of(cut_by_chunk(-whole, 2, tp, factor=3), 2)[dp], "the rows loaded")
         assert_same(layer.weight * 2, -whole * 2)
+        column, plain_column = laid_out(mesh, numbered(rows, 1))
+        assert_same((layer.weight * column).t(), (-whole * plain_column).t(), "tensors of other shapes")
         layer.unshard()
         assert_same(layer.weight, -whole, "what the forward pass uses")

@@ -42,11 +42,11 @@ def test_a_warm_call_reads_no_device():
 
 
 @isolated(gloo=2)
-def test_sizes_that_change_on_all_ranks_are_measured_again():
+def test_sizes_that_depend_on_a_number():
     mesh = make_mesh(2)
     x, whole = laid_out(mesh, torch.randn(7, 2), Shard(0))
     head = local_map(lambda local, count: local[:count], [Shard(0)], ([Shard(0)], None), device_mesh=mesh)
-    for count in (1, 2, 3, 4, 3):
+    for count in (4, 3, 1, 4):
         assert_same(head(x, count), torch.cat([whole[:4][:count], whole[4:][:count]]), f"{count} rows")
 
 
@@ -66,9 +66,22 @@ def test_compiled(dynamic):
         assert length != 11 or len(graphs) == (1 if dynamic and TORCH > (2, 9) else 3)  # 2.9 guards on the whole spec
 
     sums = compiled(by_rows(row_of_sums, mesh), dynamic=dynamic)
-    for length, placement in ((3, Shard(0)), (5, Shard(0)), (5, Replicate())):
-        x, whole = laid_out(mesh, torch.randn(length, 4), placement)
+    for length, width, placement in ((3, 4, Shard(0)), (5, 2, Shard(0)), (5, 3, Shard(0)), (5, 3, Replicate())):
+        x, whole = laid_out(mesh, torch.randn(length, width), placement)
         assert_same(sums(x), torch.stack([chunk.sum(0) for chunk in whole.chunk(2)]), f"sums of {length} rows")
+
+
+@isolated(gloo=2)
+def test_sizes_that_change_on_all_ranks_and_a_transposed_result():
+    mesh = make_mesh(2)
+    positive = by_rows(lambda local: local[local > 0], mesh)
+    for values in ([1, 2, 3, 4, 5, 6, 7], [1, 0, 0, 4, 5, 0, 0], [1, 0, 0, 4, 5, 6, 0]):
+        x, whole = laid_out(mesh, torch.tensor(values), Shard(0))
+        assert_same(positive(x), whole[whole > 0], str(values))
+
+    x, whole = laid_out(mesh, torch.randn(7, 3), Shard(0))
+    transposed = local_map(lambda local: (local * 2).t(), [Shard(1)], ([Shard(0)],), device_mesh=mesh)(x)
+    assert transposed.stride() == whole.t().stride() and transposed.contiguous().to_local().is_contiguous()
 
 
 @isolated(gloo=2)

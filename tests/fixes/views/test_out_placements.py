@@ -1,5 +1,6 @@
 import torch
 from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor.experimental import implicit_replication
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
@@ -39,3 +40,11 @@ def test_an_out_without_aliases_is_as_on_stock():
     assert_same(out, whole.amax(1))
     if TORCH <= (2, 13):  # later releases have no plan for it
         assert out.placements == (Shard(0),) and not collectives
+
+
+@isolated(gloo=2)
+def test_a_plain_out():
+    (x, whole), out = laid_out(make_mesh(2), torch.randn(4)), torch.zeros(4)
+    with implicit_replication():
+        torch.sin(x, out=out)
+    assert_same(out, whole.sin())

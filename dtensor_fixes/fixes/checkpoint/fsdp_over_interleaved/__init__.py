@@ -20,7 +20,7 @@ FIX = Fix(
         "dicts are right. A distributed checkpoint is refused with the way out, which is to let FSDP shard another "
         "dimension."
     ),
-    workaround="No placements describe this layout, so it is remembered by shape.",
+    workaround="No placements describe this layout, so it is remembered by its length and its cuts.",
     affected=Releases("2.9"),
     patches=(
         Wrap(

@@ -12,9 +12,8 @@ from torch.distributed.tensor._redistribute import redistribute_local_tensor
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.misdescribed import (
-    fsdp_mesh_dim,
     is_misdescribed,
-    layout_of,
+    misdescribed_mesh_dim,
     note_existing_parameters,
     note_parameter,
 )
@@ -48,7 +47,7 @@ def refuse_misdescribed_layout(self: DTensor) -> None:
 
 
 def redistribute_in_two_steps(local_tensor: torch.Tensor, current_spec: DTensorSpec, target_spec: DTensorSpec) -> Any:
-    if is_misdescribed(current_spec) != is_misdescribed(target_spec) and current_spec.mesh.get_coordinate() is not None:
+    if _moves_misdescribed_cut(current_spec, target_spec) and current_spec.mesh.get_coordinate() is not None:
         note_move("fsdp-over-interleaved", "redistribute", current_spec, target_spec, "FSDP's cut is made last")
         return _by_way_of_tp_shard(local_tensor, current_spec, target_spec)
 
@@ -68,10 +67,17 @@ def cut_broadcast_tensor(
         next_iteration()
 
 
+def _moves_misdescribed_cut(current: DTensorSpec, target: DTensorSpec) -> bool:
+    before, after = misdescribed_mesh_dim(current), misdescribed_mesh_dim(target)
+    if before is None or after is None:
+        return before != after
+    return current.placements != target.placements
+
+
 def _by_way_of_tp_shard(local: torch.Tensor, current: DTensorSpec, target: DTensorSpec) -> torch.Tensor:
     """FSDP's cut is a plain chunk of the rows that TP has left on the rank."""
     spec = current if is_misdescribed(current) else target
-    mesh_dim = fsdp_mesh_dim(layout_of(spec))
+    mesh_dim = misdescribed_mesh_dim(spec)
     assert mesh_dim is not None, "only a layout that has one is noted"
     tp_spec = with_placement(spec, mesh_dim, Replicate())
     tp_shard = contiguous_spec(spec.mesh, [Replicate()] * spec.mesh.ndim, local_shape(tp_spec), local.dtype)

@@ -4,7 +4,9 @@ from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DIS
 
 _DRAWS = aten(
     "bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial native_dropout normal_ rand_like "
-    "randint_like randn_like random_ uniform_"
+    "randint_like randn_like random_ rrelu_with_noise rrelu_with_noise_ uniform_ "
+    # These reach DTensor whole in inference mode.
+    "alpha_dropout alpha_dropout_ dropout dropout_ rrelu rrelu_"
 )
 _TAKEN_OUT = assignment_to("maybe_user_generator")
 

@@ -1,7 +1,7 @@
 """Tells a rank whether it has the seed of the first rank of a group, with no collective.
 
-The first rank never waits. It leaves in the group's store how many draws it has made, and at which of them its seed
-changed. Another rank looks there only at its first draw after it was seeded.
+The first rank never waits. It leaves in the group's store how many draws it has made, and before which of them it was
+seeded. Another rank looks there only at its first draw after it was seeded.
 """
 
 import dataclasses
@@ -9,14 +9,23 @@ import json
 import logging
 import time
 import weakref
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch.distributed as dist
 
 _SECONDS_BEFORE_WARNING = 20
 _PROGRESS = "dtensor-fixes/draws"
-_SEED_CHANGE = "dtensor-fixes/seed/{}"
+_SEEDING = "dtensor-fixes/seeding/{}"
 
 seeds_logger = logging.getLogger(__name__)
+
+
+class Seeding(NamedTuple):
+    draw: int  # the first after it
+    # Of `torch.manual_seed` so far. They tell of a seeding that gives this rank its old seed, and others a new one.
+    calls: int
+    seed: int
 
 
 @dataclasses.dataclass
@@ -24,10 +33,9 @@ class _Draws:
     """What one rank remembers of its draws on one group."""
 
     count: int = 0
-    # The seed, and how often `torch.manual_seed` had been called. The first rank's seed may change when ours does not.
-    seeding: tuple[int, int] | None = None
-    # How many of the first rank's changes of seed it has written, or this rank has read, and the last of those seeds.
-    changes: int = 0
+    own: Seeding | None = None
+    # How many the first rank has written, or this rank has read, and the seed of the last.
+    seedings_of_first: int = 0
     first_seed: int | None = None
 
 
@@ -39,24 +47,41 @@ def repeats_first_rank(group: dist.ProcessGroup, seed: int, timeout: float) -> b
     """To be called once for each draw. False on the first rank itself."""
     draws, store = _draws.setdefault(group, _Draws()), dist.distributed_c10d._get_process_group_store(group)
     draws.count += 1
+    seeding = Seeding(draws.count, seedings[0], seed)
+    is_seeded_anew = draws.own is None or (draws.own.calls, draws.own.seed) != (seeding.calls, seed)
     if group.rank() == 0:
-        if seed != draws.first_seed:
-            store.set(_SEED_CHANGE.format(draws.changes), json.dumps([draws.count, seed]))
-            draws.changes, draws.first_seed = draws.changes + 1, seed
+        if is_seeded_anew:
+            store.set(_SEEDING.format(draws.seedings_of_first), json.dumps(seeding))
+            draws.seedings_of_first, draws.own = draws.seedings_of_first + 1, seeding
         store.set(_PROGRESS, str(draws.count))
         return False
-    if draws.seeding != (seed, seedings[0]):
-        _wait_for_first_rank(store, draws.count, timeout)
-        _read_changes(store, draws)
-        draws.seeding = seed, seedings[0]
+    if is_seeded_anew:
+        _wait_until(lambda: _has_caught_up(store, draws, seeding), timeout)
+        draws.own = seeding
     return seed == draws.first_seed
 
 
-def _wait_for_first_rank(store: dist.Store, count: int, timeout: float) -> None:
+def _has_caught_up(store: dist.Store, draws: _Draws, own: Seeding) -> bool:
+    """Reads the first rank's seedings up to this draw. That rank may be ahead."""
+    has_come = store.check([_PROGRESS]) and int(store.get(_PROGRESS)) >= draws.count
+    follows_a_call = draws.own is None or draws.own.calls != own.calls
+    while store.check([_SEEDING.format(draws.seedings_of_first)]):
+        first = Seeding(*json.loads(store.get(_SEEDING.format(draws.seedings_of_first))))
+        is_same_call = follows_a_call and first.calls == own.calls
+        if first.draw > draws.count and not is_same_call:
+            break
+        draws.seedings_of_first, draws.first_seed = draws.seedings_of_first + 1, first.seed
+        if is_same_call:
+            draws.count = first.draw  # in case one of the two has drawn alone since the last seeding
+            return True
+    return has_come
+
+
+def _wait_until(has_answer: Callable[[], bool], timeout: float) -> None:
     problem = f"cpu-random-shards: rank {dist.get_rank()} draws a shard, and needs the seed of the mesh's first rank"
     advice = "Draw sharded tensors on every rank of the mesh, or draw into to_local()."
     started, has_warned = time.monotonic(), False
-    while not store.check([_PROGRESS]) or int(store.get(_PROGRESS)) < count:
+    while not has_answer():
         waited = time.monotonic() - started
         if waited > timeout:
             raise RuntimeError(f"{problem}, for which it has waited in vain. {advice}")
@@ -64,12 +89,3 @@ def _wait_for_first_rank(store: dist.Store, count: int, timeout: float) -> None:
             seeds_logger.warning("%s, for which it waits up to %d s. %s", problem, timeout, advice)
             has_warned = True
         time.sleep(min(max(waited / 4, 2e-4), 0.5))
-
-
-def _read_changes(store: dist.Store, draws: _Draws) -> None:
-    """Up to this draw, since the first rank may be ahead."""
-    while store.check([_SEED_CHANGE.format(draws.changes)]):
-        count, seed = json.loads(store.get(_SEED_CHANGE.format(draws.changes)))
-        if count > draws.count:
-            return
-        draws.changes, draws.first_seed = draws.changes + 1, seed

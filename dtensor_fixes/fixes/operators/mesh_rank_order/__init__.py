@@ -14,7 +14,7 @@ FIX = Fix(
         "A rank cuts its shard by its coordinate on the mesh, but collectives go by its rank in the process group, "
         "whose members are sorted."
     ),
-    change="Such a mesh gets process groups in its own order. src_data_rank names the same process as before.",
+    change="Such a mesh gets process groups in its own order. Data is spread from the same process as before.",
     affected=Releases("2.9"),
     patches=(
         Edit(f"{_MESH}._init_process_groups", "init_groups_in_order", Releases("2.9", "2.9"), before=START),
@@ -27,6 +27,7 @@ FIX = Fix(
             Releases("2.9", "2.11"),
             replace=assignment_to("ranks", using="sorted"),
         ),
+        Edit("torch.distributed.utils:_sync_params_and_buffers", "keep_source_of_module", before=START),
         *(
             Edit(f"{_COLLECTIVES}:{function}", "keep_source", after=assignment_to("dim_group"), may_follow=True)
             for function in ("mesh_scatter", "mesh_broadcast")

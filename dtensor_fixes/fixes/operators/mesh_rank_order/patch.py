@@ -43,9 +43,18 @@ def keep_marked_order(original: Callable[[], None], ranks: list[int]) -> None:
 
 
 def keep_source(dim_group: dist.ProcessGroup, group_src: int) -> None:
-    # Often only the lowest rank has loaded the data, wherever it stands on the mesh.
-    if dim_group in _reordered_groups:
-        group_src = dist.get_group_rank(dim_group, sorted(dist.get_process_group_ranks(dim_group))[group_src])
+    group_src = _source_in(dim_group, group_src)
+
+
+def keep_source_of_module(process_group: dist.ProcessGroup, src: int) -> None:
+    src = _source_in(process_group, src)
+
+
+def _source_in(group: dist.ProcessGroup, sorted_rank: int) -> int:
+    """Often only the lowest rank has loaded the data, wherever it stands on the mesh."""
+    if group not in _reordered_groups:
+        return sorted_rank
+    return dist.get_group_rank(group, sorted(dist.get_process_group_ranks(group))[sorted_rank])
 
 
 def _ranks_by_group(mesh: Any, mesh_dim: int) -> torch.Tensor:

@@ -1,15 +1,16 @@
 """Finds the global shape of a sharded output of `local_map`, and remembers it, so that a warm call reads no device."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed._functional_collectives import all_reduce
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, is_concrete_int, statically_known_true
 from torch.utils._python_dispatch import _disable_current_modes
 
 from dtensor_fixes.patching.effects import note_effect
@@ -33,7 +34,7 @@ class Measurements:
     shapes: dict[object, tuple[torch.Size, torch.Size]] = dataclasses.field(default_factory=dict)
     # The keys whose shapes have changed all the same, and that are measured on every call.
     varying: set[object] = dataclasses.field(default_factory=set)
-    # For the outputs that were found to be as long as an input. In a graph they keep its symbolic size.
+    # For the outputs that have the symbolic size of an input on every rank. One graph serves all of their shapes.
     sources: dict[int, Sources] = dataclasses.field(default_factory=dict)
 
 
@@ -42,37 +43,41 @@ def global_shape(known: Measurements, position: int, output: DTensor, inputs: Se
     if has_free_unbacked_symbols(sizes):
         return output.shape
     if dist.get_backend(output.device_mesh.get_group(0)) == "fake":  # there is no other rank to ask
-        return _shape_from(_find_sources(output, inputs, None), output, inputs) or output.shape
+        return _shape_from(_find_sources(output, inputs, _is_equal_now), output, inputs) or output.shape
     if not any(isinstance(size, torch.SymInt) for size in sizes):
         return _measured_shape(known, position, output, inputs)
 
+    if position not in known.sources:
+        _measured_shape(known, position, output, inputs)
     if shape := _shape_from(known.sources.get(position), output, inputs):
         return shape
-    measured = _measured_shape(known, position, output, inputs)
-    if sources := _find_sources(output, inputs, measured):
-        known.sources[position] = sources
-        return _shape_from(sources, output, inputs) or measured
     for size in sizes:
         int(size)  # a guard, by which all ranks compile and measure again for another shape
-    return measured
+    return _measured_shape(known, position, output, inputs)
 
 
-def _find_sources(output: DTensor, inputs: Sequence[DTensor], measured: torch.Size | None) -> Sources | None:
-    own_shape, sources = _example(output._local_tensor.shape), {}
-    all_dims = [(index, dim) for index, tensor in enumerate(inputs) for dim in range(tensor.ndim)]
-    candidates = [(index, dim) for index, dim in all_dims if dim in sharded_dims(inputs[index]._spec)]
-    if measured is not None:
-        candidates += all_dims  # an input may have been redistributed
+def _find_sources(output: DTensor, inputs: Sequence[DTensor], is_same: Callable[[Any, Any], bool]) -> Sources | None:
+    sources = {}
     for dim in {dim for dim in sharded_dims(output._spec) if dim is not None}:
-        for index, input_dim in candidates:
-            length = _example(inputs[index].shape)[input_dim]
-            fits = local_shape(_spec_like(output, [length] * output.ndim))[dim] == own_shape[dim]
-            if fits and (measured is None or measured[dim] == length):
-                sources[dim] = index, input_dim
-                break
-        else:
+        candidates = [
+            (index, input_dim)
+            for index, tensor in enumerate(inputs)
+            for input_dim in sharded_dims(tensor._spec)
+            if input_dim is not None and is_same(tensor._local_tensor.shape[input_dim], output._local_tensor.shape[dim])
+        ]
+        if not candidates:
             return None
+        sources[dim] = candidates[0]
     return sources
+
+
+def _is_equal_now(size: Any, other: Any) -> bool:
+    return example_of([size]) == example_of([other])
+
+
+def _is_same_symbol(size: Any, other: Any) -> bool:
+    """Equal numbers can be a coincidence."""
+    return not is_concrete_int(size) and statically_known_true(size == other)
 
 
 def _shape_from(sources: Sources | None, output: DTensor, inputs: Sequence[DTensor]) -> torch.Size | None:
@@ -86,18 +91,25 @@ def _shape_from(sources: Sources | None, output: DTensor, inputs: Sequence[DTens
 
 
 def _measured_shape(known: Measurements, position: int, output: DTensor, inputs: Sequence[DTensor]) -> torch.Size:
-    own_shape, dims = _example(output._local_tensor.shape), sharded_dims(output._spec)
+    own_shape, dims = example_of(output._local_tensor.shape), sharded_dims(output._spec)
     whole_sizes = tuple(size for dim, size in enumerate(own_shape) if dim not in dims)
-    layouts = tuple((tensor.device_mesh, tensor.placements, _example(tensor.shape)) for tensor in inputs)
+    layouts = tuple((tensor.device_mesh, tensor.placements, example_of(tensor.shape)) for tensor in inputs)
     key = position, output.placements, whole_sizes, layouts
     is_known = key in known.shapes and key not in known.varying
     if is_known and known.shapes[key][0] == own_shape:
         return known.shapes[key][1]
+    sources = _find_sources(output, inputs, _is_same_symbol)
     with _disable_current_modes():
         # The other ranks' shapes may be the same as before, and then they do not come.
         what = "measuring an uneven output of local_map"
         meet_before_collective("local-map-shape", what, [output._spec], _WAY_OUT, every_time=is_known)
         shape = _add_up(output, own_shape)
+        if (
+            torch._guards.TracingContext.try_get()
+            and _holds_on_all_ranks(sources is not None, output.device_mesh)
+            and sources
+        ):
+            known.sources[position] = sources
     if is_known:
         known.varying.add(key)
     if len(known.shapes) >= _MOST_SHAPES:
@@ -111,16 +123,23 @@ def _add_up(output: DTensor, own_shape: torch.Size) -> torch.Size:
     for mesh_dim, dim in enumerate(sharded_dims(output._spec)):
         if dim is not None:
             shape[dim] = int(all_reduce(torch.tensor(shape[dim], device=mesh.device_type), "sum", (mesh, mesh_dim)))
-    if shape != list(_example(output.shape)):
+    if shape != list(example_of(output.shape)):
         note_effect("local-map-shape", "local_map", f"a result with {output.placements} gets the shape {shape}")
     refuse_other_chunks(torch.empty(own_shape, device="meta"), _spec_like(output, shape), "local-map-shape: local_map")
     return torch.Size(shape)
+
+
+def _holds_on_all_ranks(condition: bool, mesh: DeviceMesh) -> bool:
+    votes = torch.tensor(int(condition), device=mesh.device_type)
+    for mesh_dim in range(mesh.ndim):
+        votes = all_reduce(votes, "min", (mesh, mesh_dim))
+    return bool(votes)
 
 
 def _spec_like(tensor: DTensor, shape: Sequence[Any]) -> DTensorSpec:
     return contiguous_spec(tensor.device_mesh, tensor.placements, shape, tensor.dtype)
 
 
-def _example(shape: Sequence[Any]) -> torch.Size:
+def example_of(shape: Sequence[Any]) -> torch.Size:
     """The sizes of the call that is being compiled. Reading them adds no guard."""
     return torch.Size(int(size.node.hint) if isinstance(size, torch.SymInt) else size for size in shape)

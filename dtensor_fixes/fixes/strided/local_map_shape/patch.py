@@ -7,9 +7,10 @@ from torch._prims_common import make_contiguous_strides_for
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor.placement_types import Shard, _StridedShard
 from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from dtensor_fixes.fixes.strided.local_map_shape.measuring import Measurements, global_shape
+from dtensor_fixes.fixes.strided.local_map_shape.measuring import Measurements, example_of, global_shape
 
 # By function, or by the object whose method it is.
 _of_eager_calls = WeakIdKeyDictionary()
@@ -18,11 +19,15 @@ _of_compiled_calls: dict[str, Measurements] = {}
 
 
 def measure_uneven_outputs(
-    func: Callable[..., Any], flat_args: list[Any], in_placements: Sequence[Any] | None, flat_dist_out: list[Any]
+    func: Callable[..., Any],
+    flat_args: list[Any],
+    kwargs: dict[str, Any],
+    in_placements: Sequence[Any] | None,
+    flat_dist_out: list[Any],
 ) -> None:
     # from_local assumes even shards. Finding the true shape takes collectives, so only uneven inputs pay for it.
     if any(_is_sharded(output) for output in flat_dist_out) and _has_uneven_input(flat_args, in_placements):
-        flat_dist_out = _with_true_shapes(func, flat_args, flat_dist_out)
+        flat_dist_out = _with_true_shapes(func, flat_args, kwargs, flat_dist_out)
 
 
 # Dynamo reads the functions from here to `_with_true_shapes`.
@@ -48,7 +53,9 @@ def _has_uneven_input(args: list[Any], in_placements: Sequence[Any] | None) -> b
     return False
 
 
-def _with_true_shapes(func: Callable[..., Any], args: list[Any], outputs: list[Any]) -> list[Any]:
+def _with_true_shapes(
+    func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], outputs: list[Any]
+) -> list[Any]:
     inputs = [arg for arg in args if isinstance(arg, DTensor)]
     results = []
     for position, output in enumerate(outputs):
@@ -57,6 +64,9 @@ def _with_true_shapes(func: Callable[..., Any], args: list[Any], outputs: list[A
         elif torch.compiler.is_dynamo_compiling():
             site = _traced_site(func.__code__ if hasattr(func, "__code__") else None)
             results.append(_with_true_shape_in_graph(site, position, output, *inputs))
+        elif any(type(arg) is int for arg in (*args, *tree_leaves(kwargs))):
+            # A number can change an output's size on some ranks only, which the others would not notice.
+            results.append(_with_true_shape(Measurements(), position, output, inputs))
         else:
             results.append(_with_true_shape(_measurements_of(func), position, output, inputs))
     return results
@@ -86,5 +96,10 @@ def _with_true_shape(measurements: Measurements, position: int, output: DTensor,
     if output.device_mesh.get_coordinate() is None:
         return output
     shape = global_shape(measurements, position, output, inputs)
-    stride = make_contiguous_strides_for(shape)
+    if example_of(shape) == example_of(output.shape):
+        return output
+    # The dimensions lie in the order in which they do in the local tensor.
+    order = sorted(range(output.ndim), key=example_of(output.stride()).__getitem__, reverse=True)
+    strides = make_contiguous_strides_for([shape[dim] for dim in order])
+    stride = tuple(strides[order.index(dim)] for dim in range(output.ndim))
     return DTensor.from_local(output.to_local(), output.device_mesh, output.placements, shape=shape, stride=stride)

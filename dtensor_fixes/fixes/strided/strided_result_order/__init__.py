@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Fix, Releases
+from dtensor_fixes.patching.record import Fix, Releases, aten
 from dtensor_fixes.sharding.kinds import Stage, Step
 
 FIX = Fix(
@@ -17,6 +17,7 @@ FIX = Fix(
     patches=(
         Step(Stage.AMEND, "with_cut_order_kept", concerns="_StridedShard"),
         Step(Stage.REVIEW, "pairs_two_orders", concerns="_StridedShard"),
+        Step(Stage.REROUTE, "compare_gathered", aten("equal")),
     ),
     requires=("strided-gather-order", "in-place-redistribution"),
 )

@@ -1,4 +1,5 @@
 import dataclasses
+from typing import Any
 
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
@@ -35,6 +36,14 @@ def with_cut_order_kept(schema: OpSchema, sharding: OutputSharding) -> OutputSha
 def pairs_two_orders(plan: Plan, mesh_dim: int) -> bool:
     """Nothing moves between two orders, since they are equal. The rows of one would be paired with other rows."""
     return any(spec.placements[mesh_dim].is_shard() for spec in plan.used) and _kept_orders(plan) is None
+
+
+def compare_gathered(op: Any, args: Any, kwargs: Any) -> object:
+    """`equal` returns no tensor, and so has no plan to review."""
+    if not all(hasattr(tensor, "placements") for tensor in args) or args[0].placements != args[1].placements:
+        return NotImplemented
+    first, second = ([split_factor_of(placement) for placement in tensor.placements] for tensor in args)
+    return NotImplemented if first == second else op(*(tensor.full_tensor() for tensor in args))
 
 
 def _kept_orders(plan: Plan) -> Orders | None:

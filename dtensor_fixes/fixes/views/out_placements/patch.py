@@ -10,8 +10,9 @@ from torch.utils._pytree import tree_leaves
 from dtensor_fixes.sharding.aliases import has_aliases
 from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.meeting import meet_before_collective
-from dtensor_fixes.sharding.plans import specs_in, with_placements
-from dtensor_fixes.sharding.shard_sizes import local_shape, sharded_dims
+from dtensor_fixes.sharding.plans import replicated, specs_in, with_placements
+from dtensor_fixes.sharding.shard_sizes import local_shape
+from dtensor_fixes.sharding.strided_layout import mesh_cuts
 from dtensor_fixes.sharding.writes import into_placements
 
 
@@ -36,7 +37,7 @@ def sparing_out(schema: OpSchema, sharding: OutputSharding) -> Callable[..., OpS
 def _is_always_alike(schema: OpSchema, name: str, result: DTensorSpec) -> bool:
     """Most plans are cached without regard to the out= tensor, and so serve others too."""
     is_in_key = schema.schema_info is not None and name in (schema.schema_info.static_kwargkey or ())
-    return is_in_key and sharded_dims(schema.kwargs_schema[name]) == sharded_dims(result)
+    return is_in_key and _cuts_of(schema.kwargs_schema[name]) == _cuts_of(result)
 
 
 def fill_out(op_call: Any, out_dt: DTensor, output_specs: Any, spec_idx: int, local_results: Any) -> None:
@@ -48,13 +49,21 @@ def _take_result(op: torch._ops.OpOverload, out: DTensor, result: torch.Tensor, 
     """Leaves the result in `out`, and returns the spec that describes it there."""
     if spec.mesh.get_coordinate() is None:
         return spec
-    is_resharded = out.shape == spec.shape and sharded_dims(out._spec) != sharded_dims(spec)
+    # Under implicit_replication(), it may be a plain tensor.
+    local = out._local_tensor if isinstance(out, DTensor) else out
+    is_resharded = isinstance(out, DTensor) and out.shape == spec.shape and _cuts_of(out._spec) != _cuts_of(spec)
     if is_resharded and (out._is_view() or has_aliases(out)):
         kept = with_placements(spec, out.placements)
         note_move("out-placements", op, spec, kept, "the result is moved into an out= tensor that has aliases")
         meet_before_collective("out-placements", f"writing the result of {op} to a tensor with aliases", [spec])
-        out._local_tensor.copy_(into_placements(result, spec, kept))
+        # On 2.9 two orders of cuts are equal, and nothing moves between them.
+        by_way_of = replicated(spec) if spec.placements == kept.placements else spec
+        local.copy_(into_placements(into_placements(result, spec, by_way_of), by_way_of, kept))
         return kept
-    if result is not out._local_tensor:
-        out._local_tensor.resize_(result.shape).copy_(result)
+    if result is not local:
+        local.resize_(result.shape).copy_(result)
     return spec
+
+
+def _cuts_of(spec: DTensorSpec) -> object:
+    return mesh_cuts(spec.placements, spec.mesh.shape, spec.ndim)
