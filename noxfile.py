@@ -7,6 +7,7 @@ import nox
 
 # The newest patch release of each minor release. Earlier patch releases are only fingerprinted.
 TORCH_RELEASES = ["2.9.1", "2.10.0", "2.11.0", "2.12.1", "2.13.0", "2.14.1", "2.15.0", "2.16.0"]
+JOB_RELEASES = ["2.11.0", "2.16.0"]
 VLLM_RELEASES = ["0.17.1", "0.35.0", "0.36.0"]
 NEWEST_TORCH = TORCH_RELEASES[-1]
 LOAD_VLLM_PLUGIN = """
@@ -46,6 +47,20 @@ def forgotten(session: nox.Session, torch: str) -> None:
     install(session, f"torch=={torch}")
     share = "0.9" if torch == NEWEST_TORCH else "0"
     session.run("python", "-m", "scripts.forget_release", "--at-least", share, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session
+@nox.parametrize("torch", JOB_RELEASES, ids=JOB_RELEASES)
+def jobs(session: nox.Session, torch: str) -> None:
+    """Drawn training jobs, stock against patched. Arguments go to `scripts.jobs run`."""
+    install(session, f"torch=={torch}")
+    with tempfile.TemporaryDirectory() as folder:
+        stock, patched = f"{folder}/stock.jsonl", f"{folder}/patched.jsonl"
+        session.env["PYTHONDONTWRITEBYTECODE"] = None
+        command = ("python", "-m", "scripts.jobs")
+        session.run(*command, "run", stock, "--stock", "--no-shrink", *session.posargs, success_codes=[0, 1])
+        session.run(*command, "run", patched, *session.posargs)
+        session.run(*command, "compare", stock, patched)
 
 
 @nox.session
