@@ -49,3 +49,20 @@ def test_a_use_of_the_result_takes_no_more_collectives_than_on_stock():
         _, patched = with_collectives(lambda use=use: use(F.embedding(ids, table)).full_tensor())
         with dtensor_fixes.disabled():
             assert patched == with_collectives(lambda use=use: use(F.embedding(ids, table)).full_tensor())[1]
+
+
+@isolated(fake=2)
+def test_it_is_listed_only_where_stock_could_fail():
+    def details():
+        return [effect.detail for effect in dtensor_fixes.effects() if effect.id == "lookup-mask"]
+
+    mesh = make_mesh(2)
+    table, ids = laid_out(mesh, torch.randn(8, 4), Shard(0))[0], laid_out(mesh, torch.tensor([0, 5]))[0]
+    for _ in range(2):
+        rows = F.embedding(ids, table)
+        rows.full_tensor()
+    assert details() == []
+    rows.full_tensor()
+    assert details() == ["a lookup's result is reduced after stock has lost its mask"]
+    F.embedding(ids, table), F.embedding(ids, table)
+    assert details()[1].startswith("precaution: ")

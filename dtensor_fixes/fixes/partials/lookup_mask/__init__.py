@@ -3,17 +3,17 @@ from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
 from dtensor_fixes.sharding.kinds import DISPATCHER, NATIVE_DISPATCH, PYTHON_DISPATCH
 
 _LOCAL_OP = branch_on("participating", inside=TOP_LEVEL)
-_BUFFER = attributes("torch.distributed.tensor._ops._mask_buffer:MaskBuffer", "data release_mask")
+_BUFFER = attributes("torch.distributed.tensor._ops._mask_buffer:MaskBuffer", "data apply_mask release_mask")
 
 _CLASS = "torch.distributed.tensor.placement_types:_MaskPartial"
-_NO_MASK = raise_of(inside=branch_on("mask_buffer data"))
-# In these releases, the check for a mask is an assert statement.
-_ASSERTING_CLASSES = {
-    "torch.distributed.tensor._ops._embedding_ops:_MaskPartial": Releases("2.9", "2.9"),
-    "torch.distributed.tensor.placement_types:MaskPartial": Releases("2.10", "2.10"),
-    _CLASS: Releases("2.11", "2.11"),
-}
 _ASSERTION = raise_of(using="mask_buffer data")
+# The class, and its check that there is a mask.
+_CHECKS = (
+    (Releases("2.9", "2.9"), "torch.distributed.tensor._ops._embedding_ops:_MaskPartial", _ASSERTION),
+    (Releases("2.10", "2.10"), "torch.distributed.tensor.placement_types:MaskPartial", _ASSERTION),
+    (Releases("2.11", "2.11"), _CLASS, _ASSERTION),
+    (Releases("2.12"), _CLASS, branch_on("mask_buffer data")),
+)
 
 FIX = Fix(
     id="lookup-mask",
@@ -34,15 +34,10 @@ FIX = Fix(
             after=_LOCAL_OP,
             reads=_BUFFER,
         ),
-        Edit(f"{_CLASS}._reduce_value", "reduce_plainly", Releases("2.12"), replace=_NO_MASK),
-        Edit(f"{_CLASS}._reduce_shard_value", "scatter_plainly", Releases("2.12"), replace=_NO_MASK),
         *(
-            Edit(f"{name}._reduce_value", "reduce_plainly_without_mask", releases, replace=_ASSERTION)
-            for name, releases in _ASSERTING_CLASSES.items()
-        ),
-        *(
-            Edit(f"{name}._reduce_shard_value", "scatter_plainly_without_mask", releases, replace=_ASSERTION)
-            for name, releases in _ASSERTING_CLASSES.items()
+            Edit(f"{owner}.{method}", by, releases, replace=check)
+            for method, by in [("_reduce_value", "reduce_plainly"), ("_reduce_shard_value", "scatter_plainly")]
+            for releases, owner, check in _CHECKS
         ),
     ),
 )

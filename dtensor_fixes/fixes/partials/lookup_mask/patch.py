@@ -2,65 +2,46 @@ from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OutputSharding
 from torch.distributed.tensor.placement_types import Partial, Placement
 
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.partials import is_masked
 
-# Not a set: warm ops are looked up here, and an op's hash is computed in Python.
-_LOOKUPS = (torch.ops.aten.embedding.default, torch.ops.aten.gather.default)
+_LOOKUP_OPS = (torch.ops.aten.embedding.default, torch.ops.aten.gather.default)
 
 
 def mask_at_once(op_call: torch._ops.OpOverload, output_sharding: OutputSharding, local_results: Any) -> None:
-    if op_call in _LOOKUPS and output_sharding.needs_redistribute:
-        _zero_foreign_rows(local_results, output_sharding.output_spec)
+    if op_call in _LOOKUP_OPS and output_sharding.needs_redistribute:
+        # The mask cannot wait for the reduction: all lookups of one shape share it
+        # through the sharding cache, and a result may be reduced more than once.
+        for p in output_sharding.output_spec.placements:
+            # A mesh dim of one rank leaves no mask.
+            if is_masked(p) and p.mask_buffer.data is not None:
+                if _count_pending(p.mask_buffer, +1):
+                    note_effect("lookup-mask", op_call, "precaution: two lookups are pending; stock needs equal masks")
+                p.mask_buffer.apply_mask(local_results)
+                p.mask_buffer.release_mask()
 
 
-def _zero_foreign_rows(local: torch.Tensor, spec: DTensorSpec) -> None:
-    """
-    Apply the mask that redistributing a lookup's indices has left.
-
-    It cannot wait for the reduction: it lives in the cached output sharding, which
-    all lookups of one shape share, and a result may be reduced more than once.
-    """
-    for placement in spec.placements:
-        # A mesh dim of one rank leaves no mask.
-        if is_masked(placement) and placement.mask_buffer.data is not None:
-            note_effect(
-                "lookup-mask", "a lookup", f"other ranks' rows are zeroed at once in a result with {spec.placements}"
-            )
-            mask = placement.mask_buffer.data
-            if mask.ndim < local.ndim:  # embedding adds a dim to its indices
-                mask = mask.unsqueeze(-1)
-            local.masked_fill_(mask, 0)
-            placement.mask_buffer.release_mask()
-
-
-def reduce_plainly(self: Any, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> torch.Tensor:
-    # A lookup applies its mask at once. Only loss_parallel() still has one here.
-    return Partial._reduce_value(self, tensor, mesh, mesh_dim)
-
-
-def scatter_plainly(
-    self: Any, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int, shard_spec: Placement
-) -> torch.Tensor:
-    # The lookup has applied its mask already.
-    return Partial._reduce_shard_value(self, tensor, mesh, mesh_dim, shard_spec)
-
-
-def reduce_plainly_without_mask(  # type: ignore[return]
-    self: Any, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int
-) -> torch.Tensor | None:
+def reduce_plainly(self: Any, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> Any:
     # A lookup applies its mask at once. Only loss_parallel() still has one here.
     if self.mask_buffer.data is None:
+        if not _count_pending(self.mask_buffer, -1):
+            note_effect("lookup-mask", "redistribute", "a lookup's result is reduced after stock has lost its mask")
         return Partial._reduce_value(self, tensor, mesh, mesh_dim)
 
 
-def scatter_plainly_without_mask(  # type: ignore[return]
-    self: Any, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int, shard_spec: Placement
-) -> torch.Tensor | None:
+def scatter_plainly(self: Any, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int, shard_spec: Placement) -> Any:
     # A lookup applies its mask at once.
     if self.mask_buffer.data is None:
+        if not _count_pending(self.mask_buffer, -1):
+            note_effect("lookup-mask", "redistribute", "a lookup's result is reduced after stock has lost its mask")
         return Partial._reduce_shard_value(self, tensor, mesh, mesh_dim, shard_spec)
+
+
+def _count_pending(buffer: Any, change: int) -> int:
+    """Follows the count of references that stock's buffer would have, and returns it as it was."""
+    before = getattr(buffer, "refcount_on_stock", 0)
+    buffer.refcount_on_stock = max(before + change, 0)
+    return before

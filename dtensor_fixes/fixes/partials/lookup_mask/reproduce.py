@@ -9,5 +9,5 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     mesh, table, ids = make_mesh(2), torch.randn(8, 4), torch.tensor([0, 5, 7, 2])
     rows = F.embedding(distribute_tensor(ids, mesh), distribute_tensor(table, mesh, [Shard(0)]))
-    assert_same(rows.sin(), table[ids].sin(), "the first use")
-    assert_same(rows.cos(), table[ids].cos(), "the second use")
+    assert_same(rows.sin().full_tensor(), table[ids].sin(), "the first use")
+    assert_same(rows.cos().full_tensor(), table[ids].cos(), "the second use")

@@ -7,21 +7,23 @@ from dtensor_fixes.patching.effects import note_effect
 
 
 def signed_power(self: Any, tensor: torch.Tensor) -> torch.Tensor:  # type: ignore[return]
-    # The terms are negative in, say, `norm * -2`. Those of one element all have
-    # the sign of their total, so the sign survives the sum.
+    # Keep the sign of, say, `norm * -2`. The terms of one element all have the
+    # same sign, so it survives their sum. Complex terms have none.
     if not tensor.is_complex():
-        if _may_be_negative(tensor):
-            note_effect("negative-norm-partial", "redistribute", f"the terms of {self!r} keep their signs")
+        if change := _change_to(tensor):
+            note_effect("negative-norm-partial", "redistribute", f"{change} of {self!r} keep their signs")
         return (tensor.abs() ** self.norm_type).copysign(tensor)
 
 
 def signed_root(self: Any, tensor: torch.Tensor) -> torch.Tensor:  # type: ignore[return]
     if not tensor.is_complex():
-        if _may_be_negative(tensor):
-            note_effect("negative-norm-partial", "redistribute", f"the terms of {self!r} keep their signs")
+        if change := _change_to(tensor):
+            note_effect("negative-norm-partial", "redistribute", f"{change} of {self!r} keep their signs")
         return (tensor.abs() ** (1.0 / self.norm_type)).copysign(tensor)
 
 
-def _may_be_negative(tensor: torch.Tensor) -> bool:
+def _change_to(terms: torch.Tensor) -> str:
     """Only on a CPU can the values be read without a wait."""
-    return not tensor.is_cpu or _are_we_tracing() or bool(tensor.lt(0).any())
+    if not terms.is_cpu or _are_we_tracing():
+        return "precaution: any negative terms"
+    return "the negative terms" if terms.lt(0).any() else ""

@@ -9,4 +9,4 @@ def reproduce() -> None:
     mesh, whole, loss = make_mesh(2), torch.randn(6), torch.tensor(-2.0)
     norm = distribute_tensor(whole, mesh, [Shard(0)]).norm()
     both = torch.stack([norm, distribute_tensor(loss, mesh, [Replicate()])])
-    assert_same(both, torch.stack([whole.norm(), loss]), "a norm beside a negative number")
+    assert_same(both.full_tensor(), torch.stack([whole.norm(), loss]), "a norm beside a negative number")
