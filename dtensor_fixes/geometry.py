@@ -122,7 +122,7 @@ def split_into_groups(size: Integer, factor: Integer) -> Groups:
     """The groups that `torch.chunk(factor)` makes of `size` indices, empty ones aside."""
     if divides(factor, size):
         return Groups(factor, size // factor, 0)
-    length = _larger((size + factor - 1) // factor, 1)
+    length = larger((size + factor - 1) // factor, 1)
     return Groups(size // length, length, size % length)
 
 
@@ -132,7 +132,7 @@ def chunk_of(size: Integer, cut: Cut) -> Run:
         return Run(size // cut.chunks * cut.rank, size // cut.chunks)
     length = (size + cut.chunks - 1) // cut.chunks
     start = length * cut.rank
-    return Run(_smaller(size, start), _larger(0, _smaller(size, start + length) - start))
+    return Run(smaller(size, start), larger(0, smaller(size, start + length) - start))
 
 
 def _is_plain(cut: Cut) -> bool:
@@ -155,12 +155,12 @@ def _index_before_cut(index: Integer, size: Integer, cut: Cut) -> Integer:
     """Where the shard's element `index` was among the `size` elements that were cut."""
     groups = split_into_groups(size, cut.factor)
     chunk = chunk_of(groups.length, cut)
-    length = _larger(chunk.length, 1)
+    length = larger(chunk.length, 1)
     in_full_group = index // length * groups.length + chunk.start + index % length
     # A rank can get nothing from the full groups and still a part of the shorter last one.
     from_full_groups = groups.full * chunk.length
     in_rest = groups.full * groups.length + chunk_of(groups.rest, cut).start + index - from_full_groups
-    return _if_positive(_larger(from_full_groups - index, 0), in_full_group, in_rest)
+    return _if_positive(larger(from_full_groups - index, 0), in_full_group, in_rest)
 
 
 def _take_positions(runs: list[Run], positions: list[Run]) -> list[Run]:
@@ -186,7 +186,7 @@ def _if_positive(count: Integer, positive: Integer, zero: Integer) -> Integer:
     """Choose by a count that is not negative, in arithmetic where a branch would depend on data."""
     if is_known(count > 0):
         return positive
-    return zero + (positive - zero) * _smaller(count, 1)
+    return zero + (positive - zero) * smaller(count, 1)
 
 
 # The functions below import torch only on meeting a symbolic value, whose owner has imported it already.
@@ -210,8 +210,9 @@ def is_known(condition: Any) -> bool:
     return guard_or_false(condition)
 
 
-def _smaller(a: Integer, b: Integer) -> Integer:
-    # A guard where one is possible: before 2.13, tracing cannot rebuild a size that contains Min or Max.
+def smaller(a: Integer, b: Integer) -> Integer:
+    """`min`, with a guard where one is possible."""
+    # Before 2.13, tracing cannot rebuild a size that contains Min or Max.
     if is_known(a <= b):
         return a
     if is_known(b < a):
@@ -221,7 +222,8 @@ def _smaller(a: Integer, b: Integer) -> Integer:
     return sym_min(a, b)
 
 
-def _larger(a: Integer, b: Integer) -> Integer:
+def larger(a: Integer, b: Integer) -> Integer:
+    """`max`, with a guard where one is possible."""
     if is_known(a >= b):
         return a
     if is_known(b > a):

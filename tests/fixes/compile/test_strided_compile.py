@@ -44,7 +44,8 @@ def test_a_flattened_sequence_recompiles_for_the_batch_size_only():
 @needs_interleaving
 @isolated(gloo=2)
 def test_uneven_interleaved_shards_with_dynamic_sizes():
-    count_graphs(lambda x: to(x, Replicate()) * 2, make_mesh(2), [strided(0, 3)], [(14, 3)])
+    # The factor divides the second size, and the ranks do not.
+    count_graphs(lambda x: to(x, Replicate()) * 2, make_mesh(2), [strided(0, 3)], [(14, 3), (15, 4)])
 
 
 @needs_torch("2.10", "a view does not keep a _StridedShard apart from a Shard")

@@ -5,6 +5,7 @@ import itertools
 import torch
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
+import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 from tests.releases import needs_torch
 from tests.strided_oracle import chunks_of, cut_by_chunk, interleaved, left_to_right, numbered, strided
@@ -61,3 +62,15 @@ def test_under_local_tensor_mode():
             assert torch.equal(x.full_tensor(), full), placements
             again = x.redistribute(placements=[Replicate(), Replicate()]).redistribute(placements=placements)
             assert torch.equal(again.to_local(), x.to_local()), placements
+
+
+@isolated(fake=4)
+def test_the_order_is_listed_only_as_a_precaution_and_not_for_fsdp_over_tp():
+    def details_after_gathering(rows, placements):
+        distribute_tensor(numbered(rows, 2), make_mesh(2, 2), placements, src_data_rank=None).full_tensor()
+        return [effect.detail for effect in dtensor_fixes.effects() if effect.id == "strided-redistribute-order"]
+
+    assert details_after_gathering(8, [strided(0, 2), Shard(0)]) == []
+    assert details_after_gathering(7, [strided(0, 2), Shard(0)]) == []
+    [detail] = details_after_gathering(24, [Shard(0), strided(0, 3)])
+    assert detail.startswith("precaution: ")

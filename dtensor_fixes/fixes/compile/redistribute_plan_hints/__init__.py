@@ -1,5 +1,7 @@
-from dtensor_fixes.patching.anchors import argument_of, call_of
+from dtensor_fixes.patching.anchors import START, argument_of, call_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_SETUP = "torch.distributed.tensor._redistribute:DTensorRedistributePlanner.setup_cost_callbacks"
 
 FIX = Fix(
     id="redistribute-plan-hints",
@@ -14,10 +16,11 @@ FIX = Fix(
     ),
     affected=Releases("2.11"),
     patches=(
+        Edit(_SETUP, "take_size_hints", before=START),
         Edit(
-            "torch.distributed.tensor._redistribute:DTensorRedistributePlanner.setup_cost_callbacks",
+            _SETUP,
             "cost_by_size_hints",
-            replace=argument_of(call_of("DTensorSpec"), "tensor_meta"),
+            replace=argument_of(call_of("DTensorSpec", using="dtensor_meta"), "tensor_meta"),
         ),
     ),
 )

@@ -3,7 +3,7 @@
 import torch
 from torch.distributed.tensor import DTensor, Shard
 
-from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, compiled, isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, compiled, isolated, make_mesh
 
 
 @isolated(fake=2)
@@ -13,4 +13,4 @@ def reproduce() -> None:
     local = torch.randn(3, 4, 5)
     x = DTensor.from_local(local, make_mesh(2), [Shard(1)])
     flatten = compiled(lambda t: (t.view(-1, t.shape[-1]) * 2).to_local(), dynamic=True)
-    assert_same(flatten(x), local.view(12, 5) * 2)
+    torch.testing.assert_close(flatten(x), local.view(12, 5) * 2)

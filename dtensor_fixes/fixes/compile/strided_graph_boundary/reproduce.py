@@ -3,7 +3,7 @@
 import torch
 from torch.distributed.tensor import DTensor, Shard
 
-from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, compiled, isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, compiled, isolated, make_mesh
 
 
 @isolated(fake=2)
@@ -13,7 +13,7 @@ def reproduce() -> None:
     local = torch.randn(3, 4, 5, requires_grad=True)
     x = DTensor.from_local(local, make_mesh(2), [Shard(1)])
     flat = compiled(lambda t: t * 2)(x.view(24, 5)).to_local()
-    assert_same(flat, local.view(12, 5) * 2)
+    torch.testing.assert_close(flat, local.view(12, 5) * 2)
     flat.backward(torch.ones(12, 5))
     assert local.grad is not None
-    assert_same(local.grad, torch.full((3, 4, 5), 2.0), "gradient")
+    torch.testing.assert_close(local.grad, torch.full((3, 4, 5), 2.0))

@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.anchors import TOP_LEVEL, return_of, value_of
+from dtensor_fixes.patching.anchors import statement_calling
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
@@ -15,8 +15,8 @@ FIX = Fix(
     patches=(
         Edit(
             "torch.distributed.tensor._decompositions:DecompShardingStrategy._get_candidate_placements",
-            "sort_candidates",
-            replace=value_of(return_of(inside=TOP_LEVEL)),
+            "sort_options",
+            replace=statement_calling("append", using="candidates options"),
         ),
     ),
 )

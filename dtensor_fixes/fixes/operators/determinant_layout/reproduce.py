@@ -12,4 +12,4 @@ def reproduce() -> None:
     x = distribute_tensor(whole, make_mesh(2), [Shard(0)]).requires_grad_()
     torch.linalg.det(x.mT).full_tensor().backward()
     torch.linalg.det(whole.requires_grad_().mT).backward()
-    assert_same(x.grad, whole.grad, "the gradient")
+    assert_same(x.grad.full_tensor(), whole.grad, "the gradient")

@@ -11,5 +11,5 @@ def reproduce() -> None:
     rows = distribute_tensor(whole.detach(), mesh, [Shard(0)]).requires_grad_()
     F.mse_loss(rows, distribute_tensor(target, mesh, [Shard(0)])).full_tensor().backward()
     F.mse_loss(whole, target).backward()
-    assert_same(rows.grad, whole.grad, "the gradient")
+    assert_same(rows.grad.full_tensor(), whole.grad, "the gradient")
     assert rows.grad.placements == rows.placements, "gathered the batch"

@@ -12,4 +12,4 @@ def reproduce() -> None:
     rows = F.embedding(distribute_tensor(tokens, mesh, [Shard(0)]), table, scale_grad_by_freq=True)
     rows.full_tensor().sum().backward()
     F.embedding(tokens, whole.requires_grad_(), scale_grad_by_freq=True).sum().backward()
-    assert_same(table.grad, whole.grad, "the table's gradient")
+    assert_same(table.grad.full_tensor(), whole.grad, "the table's gradient")

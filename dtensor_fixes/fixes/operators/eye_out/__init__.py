@@ -12,5 +12,5 @@ FIX = Fix(
     ),
     change="Each rank makes the identity and keeps its own part.",
     affected=Releases("2.9"),
-    patches=(Entry(HANDLERS, "copy_identity", aten("eye.out eye.m_out")),),
+    patches=(Entry(HANDLERS, "eye_out_handler", aten("eye.out eye.m_out")),),
 )

@@ -1,5 +1,6 @@
 from dtensor_fixes.patching.anchors import assignment_to
-from dtensor_fixes.patching.record import Edit, Fix, Releases
+from dtensor_fixes.patching.record import Edit, Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.kinds import CACHE_KEYS
 
 _MODULE = "torch.distributed.tensor._ops._math_ops"
 
@@ -23,5 +24,6 @@ FIX = Fix(
             Releases("2.14"),
             replace=assignment_to("keep_dim"),
         ),
+        Entry(CACHE_KEYS, "without_keywords", aten("logsumexp.default")),
     ),
 )

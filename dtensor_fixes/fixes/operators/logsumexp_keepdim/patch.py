@@ -1,6 +1,7 @@
+import dataclasses
 from typing import Any
 
-from torch.distributed.tensor._op_schema import OpSchema
+from torch.distributed.tensor._op_schema import OpSchema, RuntimeSchemaInfo
 
 from dtensor_fixes.sharding.effects import note_if_sharded
 
@@ -17,6 +18,10 @@ def keep_dim_by_position_in_schema(op_schema: OpSchema, args_schema: tuple[Any, 
         note_if_sharded(
             "logsumexp-keepdim", op_schema.op, _dims_kept_in_place(*args_schema[:2]), "a dimension keeps its number"
         )
+
+
+def without_keywords(op: Any, info: RuntimeSchemaInfo) -> RuntimeSchemaInfo:
+    return dataclasses.replace(info, static_kwargkey=None)
 
 
 def _dims_kept_in_place(tensor: Any, dims: list[int]) -> set[int]:

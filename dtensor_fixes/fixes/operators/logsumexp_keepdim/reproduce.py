@@ -11,4 +11,4 @@ def reproduce() -> None:
     whole = torch.randn(3, 4)
     got = distribute_tensor(whole, make_mesh(2), [Shard(1)]).logsumexp(0, keepdim=True)
     assert got.placements == (Shard(1),), "silently wrong: the sharded dimension"
-    assert_same(got, whole.logsumexp(0, keepdim=True))
+    assert_same(got.full_tensor(), whole.logsumexp(0, keepdim=True))

@@ -1,14 +1,22 @@
+import functools
+
 import torch
 from torch.distributed.tensor import distribute_tensor
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 
 
-@isolated(fake=2)
+@isolated(gloo=2)
 def reproduce() -> None:
     whole = torch.randn(4, 3)
-    x = distribute_tensor(whole, make_mesh(2), src_data_rank=None)
-    assert_same(x.sum(0, dtype=torch.int64), whole.sum(0, dtype=torch.int64))
-    assert_same(x.sum(0).mean(), whole.sum(0).mean())
+    x = distribute_tensor(whole, make_mesh(2))
+    x.sum(0, dtype=torch.int64)
+    assert_same(x.sum(0).mean().full_tensor(), whole.sum(0).mean())
+
     # A wrong dtype in the spec need not show in any value.
-    assert x.sum(0)._spec.tensor_meta.dtype == whole.dtype, "silently wrong: the dtype in the result's spec"
+    reductions = [torch.sum, torch.mean, torch.cumsum, torch.linalg.vector_norm]
+    if hasattr(torch.linalg, "_powsum"):
+        reductions.append(functools.partial(torch.linalg._powsum, ord=2))
+    for reduction in reductions:
+        reduction(x, dim=1, dtype=torch.float64)
+        assert reduction(x, dim=1)._spec.tensor_meta.dtype == whole.dtype, "silently wrong: the dtype in the spec"

@@ -9,4 +9,4 @@ def reproduce() -> None:
     mesh = make_mesh(2)
     counts, start = torch.arange(8).view(4, 2), torch.tensor([2**24 + 1, 5])
     total = distribute_tensor(counts, mesh, [Shard(0)]).sum(0) + distribute_tensor(start, mesh, [Replicate()])
-    assert_same(total, counts.sum(0) + start, "integer sum")
+    assert_same(total.full_tensor(), counts.sum(0) + start, "integer sum")

@@ -10,7 +10,7 @@ def split_after_reducing(src_spec: DTensorSpec, dst_spec: DTensorSpec, transform
     # Replicate -> Partial divides each rank's value, which commutes with every pending
     # reduction but a product. Replicate -> _MaskPartial commutes with none.
     pending = {placement.reduce_op for placement in src_spec.placements if isinstance(placement, Partial)}
-    if "product" in pending or (pending and any(map(is_masked, dst_spec.placements))):
+    if "product" in pending or (pending and any(is_masked(p) for p in dst_spec.placements)):
         if any(map(_splits_into_terms, transform_infos[:-1])):
             note_move(
                 "partial-split-order", "redistribute", src_spec, dst_spec, "reduced before it is split into terms"

@@ -11,7 +11,8 @@ def return_one_chunk(self: torch.Tensor, split_size: Any, dim: int, dim_size: An
 
     # Counting the chunks guards even if there is provably one. max(size, 1) is the
     # usual way to ask for that, and the solver cannot order it against the size.
-    if statically_known_true(dim_size <= split_size) or statically_known_true(split_size == torch.sym_max(dim_size, 1)):
+    fits = statically_known_true(dim_size <= split_size)
+    if fits or statically_known_true(split_size == torch.sym_max(dim_size, 1)):
         if isinstance(dim_size, torch.SymInt) or isinstance(split_size, torch.SymInt):
             note_effect("split-one-chunk", "split", "traced in another way, which puts no guard on a symbolic size")
         return self.split_with_sizes([dim_size], dim)

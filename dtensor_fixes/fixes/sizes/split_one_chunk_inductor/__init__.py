@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.anchors import assignment_to, value_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
@@ -11,7 +11,7 @@ FIX = Fix(
     ),
     change="The count is 1, without a guard, when the length is statically known to fit.",
     affected=Releases("2.9"),
-    patches=(Edit("torch._inductor.lowering:split", "count_one_chunk", replace=assignment_to("chunks")),),
+    patches=(Edit("torch._inductor.lowering:split", "count_one_chunk", replace=value_of(assignment_to("chunks"))),),
     # The decomposition has guarded before the lowering runs.
     requires=("split-one-chunk",),
 )

@@ -1,6 +1,3 @@
-from collections.abc import Callable
-from typing import Any
-
 import sympy
 from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import Max
@@ -8,16 +5,16 @@ from torch.utils._sympy.functions import Max
 from dtensor_fixes.patching.effects import note_effect
 
 
-def count_one_chunk(original: Callable[[], None], x_size: Any, sizes: Any) -> None:
-    # Counting the chunks guards even if there is provably one.
-    fits = V.graph.sizevars.statically_known_leq(x_size, sizes)
-    if fits or V.graph.sizevars.statically_known_equals(sizes, Max(x_size, sympy.S.One)):
-        if sympy.sympify(x_size).free_symbols:
-            note_effect(
-                "split-one-chunk-inductor",
-                "aten.split",
-                f"a length of {x_size} is lowered as one chunk, without a guard",
-            )
-        chunks = 1
-    else:
-        original()
+def count_one_chunk(original: int, x_size: sympy.Expr, sizes: sympy.Expr) -> int:
+    return 1 if _fits_one_chunk(x_size, sizes) else original
+
+
+def _fits_one_chunk(length: sympy.Expr, split_size: sympy.Expr) -> bool:
+    """Counting the chunks of a split guards even if there is provably one."""
+    sizevars = V.graph.sizevars
+    fits = sizevars.statically_known_leq(length, split_size)
+    # The solver cannot order max(length, 1) against length.
+    is_whole = sizevars.statically_known_equals(split_size, Max(length, sympy.S.One))
+    if (fits or is_whole) and sympy.sympify(length).free_symbols:
+        note_effect("split-one-chunk-inductor", "aten.split", f"a length of {length} is one chunk, without a guard")
+    return fits or is_whole

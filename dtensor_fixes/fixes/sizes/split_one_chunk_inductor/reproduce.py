@@ -6,7 +6,8 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated
 @isolated()
 def reproduce() -> None:
     def first_chunk(x: torch.Tensor) -> torch.Tensor:
-        return x.split(x.size(0))[0]  # only a view, so that no C++ compiler is needed
+        # Only a view, so that no C++ compiler is needed.
+        return x.split(x.size(0))[0]
 
     x = torch.randn(5, 3)
     torch._dynamo.mark_dynamic(x, 0, min=2, max=16)

@@ -1,6 +1,8 @@
 from dtensor_fixes.fixes.sizes.calls import GUARD_ERROR
-from dtensor_fixes.patching.anchors import assignment_to, branch_on, value_of
+from dtensor_fixes.patching.anchors import assignment_to, return_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_SAME_ORDERED = "torch._inductor.ir:FlexibleLayout.same_ordered"
 
 FIX = Fix(
     id="unbacked-layouts-inductor",
@@ -13,11 +15,8 @@ FIX = Fix(
     change="Where there is no answer, make the operand contiguous, and order the strides as at a typical size.",
     affected=Releases("2.9"),
     patches=(
-        Edit(
-            "torch._inductor.kernel.bmm:tuned_bmm",
-            "copy_if_layout_is_undecided",
-            replace=value_of(branch_on("is_preferred_layout_as_bmm_input")),
-        ),
-        Edit("torch._inductor.ir:FlexibleLayout.same_ordered", "estimate_strides", before=assignment_to("stride")),
+        Edit("torch._inductor.kernel.bmm:tuned_bmm", "prefer_known_layouts", replace=return_of(using="sizes strides")),
+        Edit(_SAME_ORDERED, "estimate_strides", Releases("2.9", "2.11"), before=assignment_to("stride")),
+        Edit(_SAME_ORDERED, "take_stride_hints", Releases("2.12"), replace=assignment_to("stride")),
     ),
 )

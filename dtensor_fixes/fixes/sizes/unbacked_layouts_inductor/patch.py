@@ -1,7 +1,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+import sympy
+from torch._inductor.virtualized import V
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
 
 from dtensor_fixes.patching.effects import note_effect
 from meta_overrides.unbacked import Size, is_undecided
@@ -9,34 +11,27 @@ from meta_overrides.unbacked import Size, is_undecided
 _TYPICAL_SIZE = 8192
 
 
-def copy_if_layout_is_undecided(original: bool, sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
-    return _layout_is_undecided(sizes, strides) or original
+def prefer_known_layouts(sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
+    # contiguous on one of the last two dims, as far as is known without the data
+    for inner, outer in ((-1, -2), (-2, -1)):
+        if any(map(is_undecided, [strides[inner] == 1, sizes[outer] == 1, strides[outer] >= sizes[inner]])):
+            note_effect("unbacked-layouts-inductor", "aten.bmm", "a data-dependent layout is chosen without a guard")
+        if guard_or_false(strides[inner] == 1) and (
+            guard_or_false(sizes[outer] == 1) or guard_or_false(strides[outer] >= sizes[inner])
+        ):
+            return True
+    return False
+
+
+def take_stride_hints(stride: Sequence[Any]) -> None:
+    if any(map(free_unbacked_symbols, stride)):
+        note_effect("unbacked-layouts-inductor", "torch.compile", "data-dependent strides are ordered by estimates")
+    # Only the order is taken from these, for a buffer that may have any layout.
+    stride = V.graph.sizevars.optimization_hints(stride)
 
 
 def estimate_strides(stride: Sequence[Any]) -> None:
     if any(map(free_unbacked_symbols, stride)):
         note_effect("unbacked-layouts-inductor", "torch.compile", "data-dependent strides are ordered by estimates")
     # Only the order is taken from these, for a buffer that may have any layout.
-    stride = list(map(_at_typical_size, stride))
-
-
-def _at_typical_size(stride: Any) -> Any:
-    symbols = free_unbacked_symbols(stride)
-    return stride.subs(dict.fromkeys(symbols, _TYPICAL_SIZE)) if symbols else stride
-
-
-def _layout_is_undecided(sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
-    """Whether only the data can tell if the matrices are stored by rows or by columns."""
-    undecided = False
-    for inner, outer in ((-1, -2), (-2, -1)):
-        if is_undecided(strides[inner] == 1):
-            undecided = True
-            break
-        if strides[inner] == 1:
-            undecided = is_undecided(sizes[outer] == 1) or is_undecided(strides[outer] >= sizes[inner])
-            break
-    if undecided:
-        note_effect(
-            "unbacked-layouts-inductor", "aten.bmm", "an operand with a data-dependent layout is made contiguous"
-        )
-    return undecided
+    stride = [sympy.sympify(x).subs(dict.fromkeys(free_unbacked_symbols(x), _TYPICAL_SIZE)) for x in stride]

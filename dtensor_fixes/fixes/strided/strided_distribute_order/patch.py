@@ -1,33 +1,47 @@
+import math
 from collections.abc import Callable
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor.placement_types import Placement, Replicate
+from torch.distributed.tensor.placement_types import Placement, Replicate, Shard, _StridedShard
 
+from dtensor_fixes.geometry import cut_order, is_known
 from dtensor_fixes.patching.effects import note_effect
-from dtensor_fixes.sharding.strided_layout import along_dim, order_sensitive_cuts
 
 
 def cut_uneven_dims_last(
     original: Callable[[], None],
+    tensor: torch.Tensor,
     local_tensor: torch.Tensor,
     device_mesh: DeviceMesh,
     placements: list[Placement],
     src_data_rank: int | None,
 ) -> None:
-    # Under FSDP + TP the later mesh dimension cuts first. Where that gives other rows, replicate now and cut below.
-    deferred_cuts = order_sensitive_cuts(placements, device_mesh.shape, local_tensor.shape)
-    if deferred_cuts:
-        note_effect(
-            "strided-distribute-order", "distribute_tensor", f"{placements}: cut as fully_shard cuts, after a broadcast"
-        )
-    requested_placements = list(placements)
-    for cut in deferred_cuts:
-        placements[cut.mesh_dim] = Replicate()
-    if deferred_cuts and src_data_rank is not None:
-        # A broadcast, unlike the scatter that it stands in for, overwrites its argument.
-        local_tensor = local_tensor.clone()
+    # Under FSDP + TP the later mesh dim cuts first, which for an uneven size gives
+    # other rows than the loop would. Replicate over those mesh dims, and cut below.
+    deferred = _cuts_out_of_order(placements, device_mesh, tensor.shape)
+    if deferred:
+        note_effect("strided-distribute-order", "distribute_tensor", f"{placements}: cut as fully_shard cuts")
+    placements = [Replicate() if i in deferred else p for i, p in enumerate(placements)]
+    if deferred and src_data_rank is not None:
+        local_tensor = local_tensor.clone()  # a broadcast overwrites its argument
     original()
-    for mesh_dim, shard in deferred_cuts:
-        local_tensor = shard._shard_tensor(local_tensor, device_mesh, mesh_dim, src_data_rank=None)
-        placements[mesh_dim] = along_dim(requested_placements[mesh_dim], shard.dim)
+    for i, p in deferred.items():
+        local_tensor = Shard(p.dim)._shard_tensor(local_tensor, device_mesh, i, None)
+        placements[i] = p
+
+
+def _cuts_out_of_order(placements: list[Placement], mesh: DeviceMesh, shape: torch.Size) -> dict[int, Placement]:
+    """By mesh dim and in their order, the shards of dims that are cut unevenly."""
+    cuts = {}
+    for dim, size in enumerate(shape):
+        spellings = (dim, dim - len(shape))
+        own = [i for i, p in enumerate(placements) if getattr(p, "dim", None) in spellings]
+        chunks = [mesh.size(i) for i in own]
+        factors = [getattr(placements[i], "split_factor", 1) for i in own]
+        order = cut_order(chunks, factors) or []
+        if order != sorted(order) and not is_known(size % math.prod(chunks) == 0):
+            for k in order:
+                is_strided = isinstance(placements[own[k]], _StridedShard)
+                cuts[own[k]] = _StridedShard(dim, split_factor=factors[k]) if is_strided else Shard(dim)
+    return cuts

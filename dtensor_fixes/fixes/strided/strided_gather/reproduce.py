@@ -4,7 +4,7 @@ import torch
 from torch.distributed.tensor import distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
 
-from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, compiled, isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, compiled, isolated, make_mesh
 
 
 @isolated(gloo=2, own_processes="threads share Dynamo's cache, and would recompile")
@@ -17,4 +17,4 @@ def reproduce() -> None:
         for rows in (16, 24):
             full = torch.randn(rows, 3)
             x = distribute_tensor(full, mesh, [_StridedShard(0, split_factor=2)], src_data_rank=None)
-            assert_same(gather(x), full)
+            torch.testing.assert_close(gather(x), full)

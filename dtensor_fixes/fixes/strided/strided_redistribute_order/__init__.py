@@ -23,7 +23,8 @@ FIX = Fix(
             before=assignment_to("src_placements"),
             reads=attributes(
                 "torch.distributed.tensor._dtensor_spec:DTensorSpec",
-                "shard_order use_strided_shard_as_shard_order is_default_device_order",
+                "shard_order use_strided_shard_as_shard_order is_default_device_order "
+                "compute_default_shard_order _maybe_convert_StridedShard_to_shard_order",
             ),
         ),
     ),

@@ -1,5 +1,7 @@
-from dtensor_fixes.patching.anchors import return_of
+from dtensor_fixes.patching.anchors import assignment_to
 from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_SPLIT = "torch.distributed.tensor.placement_types:_StridedShard._split_tensor"
 
 FIX = Fix(
     id="strided-scatter-padding",
@@ -11,8 +13,7 @@ FIX = Fix(
     ),
     change="The shards are padded to the length of the longest, as Shard's are.",
     affected=Releases("2.10"),
-    patches=(
-        # Last of all, so that it finds nothing to add to shards that torch has padded itself.
-        Edit("torch.distributed.tensor.placement_types:_StridedShard._split_tensor", "pad_shards", before=return_of()),
-    ),
+    patches=(Edit(_SPLIT, "pad_shards", after=assignment_to("pad_sizes", using="max_chunk_size")),),
+    # A release that has been mended could pad them a second time.
+    witnesses=(_SPLIT,),
 )

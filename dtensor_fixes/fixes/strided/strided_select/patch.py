@@ -3,7 +3,7 @@ from torch.distributed._local_tensor import maybe_run_for_local_tensor
 from torch.distributed.tensor._collective_utils import pad_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
 
-from dtensor_fixes.geometry import Cut, Integer, chunk_of, divides, shard_size, split_into_groups
+from dtensor_fixes.geometry import Integer, is_known, larger, smaller
 
 
 @maybe_run_for_local_tensor
@@ -17,27 +17,31 @@ def select_strided_shard(
     contiguous: bool = True,
     clone: bool = True,
 ) -> torch.Tensor:
-    """Shard `index` of `tensor`. It is always a contiguous copy, whatever `contiguous` and `clone` say."""
+    """Shard `index` of `tensor`, always as a contiguous copy."""
     dim, size = self.dim % tensor.ndim, tensor.size(self.dim)
-    cut = Cut(num_chunks, index, self.split_factor)
-    if divides(cut.factor * num_chunks, size):
-        chunks = tensor.unflatten(dim, (cut.factor, num_chunks, size // (cut.factor * num_chunks)))
+    factor = self.split_factor
+    if is_known(size % (factor * num_chunks) == 0):
+        chunks = tensor.unflatten(dim, (factor, num_chunks, size // (factor * num_chunks)))
         shard = chunks.narrow(dim + 1, index, 1).clone(memory_format=torch.contiguous_format)
         return shard.flatten(dim, dim + 2)
 
-    shard = tensor.index_select(dim, _indices_of_shard(size, cut, tensor.device)).contiguous()
+    def kept(length: Integer, rank: Integer) -> tuple[Integer, Integer]:
+        """The start and the length of a rank's chunk of one group."""
+        chunk = (length + num_chunks - 1) // num_chunks
+        start = smaller(chunk * rank, length)
+        return start, smaller(chunk, length - start)
+
+    # The first split makes `groups` of one length, and then a shorter `rest`.
+    group = larger((size + factor - 1) // factor, 1)
+    groups, rest = size // group, size % group
+    start, length = kept(group, index)
+    rest_start, rest_length = kept(rest, index)
+    row = torch.arange(groups * length + rest_length, device=tensor.device)
+    in_group = row + start + row // torch.sym_max(length, 1) * (group - length)
+    in_rest = row + rest_start + groups * (group - length)
+    indices = torch.where(row < groups * length, in_group, in_rest)
+    shard = tensor.index_select(dim, indices).contiguous()
     if with_padding:
-        longest = shard_size(size, [cut._replace(rank=0)])
+        longest = groups * kept(group, 0)[1] + kept(rest, 0)[1]
         shard = pad_tensor(shard, dim, longest - shard.size(dim))
     return shard
-
-
-def _indices_of_shard(size: Integer, cut: Cut, device: torch.device) -> torch.Tensor:
-    groups = split_into_groups(size, cut.factor)
-    chunk, last_chunk = chunk_of(groups.length, cut), chunk_of(groups.rest, cut)
-    position = torch.arange(shard_size(size, [cut]), device=device)
-    length = torch.sym_max(chunk.length, 1)
-    in_full_group = position // length * groups.length + position % length + chunk.start
-    from_full_groups = groups.full * chunk.length
-    in_rest = position + (groups.full * groups.length + last_chunk.start - from_full_groups)
-    return torch.where(position < from_full_groups, in_full_group, in_rest)

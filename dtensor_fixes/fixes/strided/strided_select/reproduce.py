@@ -4,7 +4,7 @@ import torch
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, isolated, make_mesh
 
 
 @isolated(fake=4, rank=1)
@@ -16,7 +16,7 @@ def reproduce() -> None:
     def count_nodes(factor: int) -> int:
         strided = _StridedShard(0, split_factor=factor)
         traced = make_fx(lambda tensor: strided._replicate_to_strided_shard(tensor, mesh, 0, 1))(full)
-        assert_same(traced(full), torch.cat([group.chunk(4)[1] for group in full.chunk(factor)]))
+        torch.testing.assert_close(traced(full), torch.cat([group.chunk(4)[1] for group in full.chunk(factor)]))
         return len(traced.graph.nodes)
 
     few, many = count_nodes(2), count_nodes(8)
