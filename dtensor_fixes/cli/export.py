@@ -20,7 +20,7 @@ from dtensor_fixes.export.formatting import has_ruff
 from dtensor_fixes.export.kit import Kit, make_kit, name_of_test_file
 from dtensor_fixes.export.series import make_series
 from dtensor_fixes.export.verify import Outcome, patch_command, problem_with, run_tests
-from dtensor_fixes.patching.recognition import installed_version, recognize_installed
+from dtensor_fixes.patching.recognition import Verdict, recognize_installed
 from dtensor_fixes.patching.record import Fix, State, module_of
 from dtensor_fixes.patching.source import install_root
 
@@ -91,8 +91,7 @@ def _make_kits(fixes: list[Fix]) -> tuple[list[Kit], bool]:
 
     kits, succeeded = [], True
     for fix in fixes:
-        included = CATALOG.with_requirements([fix], installed_version("torch"))
-        verdicts = {other: recognize_installed(CATALOG, other) for other in included}
+        verdicts = _verdicts_with_requirements(fix)
         if verdicts[fix].state is State.NOT_NEEDED:
             print(f"{fix.id}: skipped, not needed: {verdicts[fix].reason}")
             continue
@@ -107,6 +106,14 @@ def _make_kits(fixes: list[Fix]) -> tuple[list[Kit], bool]:
             print(f"{fix.id}: cannot be exported: {error}", file=sys.stderr)
             succeeded = False
     return kits, succeeded
+
+
+def _verdicts_with_requirements(fix: Fix) -> dict[Fix, Verdict]:
+    """Each fix comes after those that it requires."""
+    verdict, verdicts = recognize_installed(CATALOG, fix), {}
+    for required in verdict.requires:
+        verdicts.update(_verdicts_with_requirements(CATALOG.find(required)))
+    return {**verdicts, fix: verdict}
 
 
 def _refuse_folder(fix: Fix, folder: Path, force: bool) -> None:
@@ -135,7 +142,7 @@ def _tried(kits: list[Kit], in_series: list[Kit], series: dict[str, str]) -> Ite
     """Each kit, with the outcomes of its test before and after its diff, or the series that it is in."""
 
     def tests_of(group: list[Kit]) -> dict[str, str]:
-        return {name_of_test_file(kit.fix): kit.test for kit in group}
+        return {name_of_test_file(kit.fix): kit.test.text for kit in group}
 
     trials = [(in_series, list(series.values()))] if series else []
     trials += [([kit], [kit.diff]) for kit in kits if kit not in in_series]

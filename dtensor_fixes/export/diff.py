@@ -6,7 +6,6 @@ import difflib
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from dtensor_fixes.export.definitions import Definition, ExportError
 from dtensor_fixes.export.edits import Hunk
@@ -17,14 +16,7 @@ from dtensor_fixes.export.orphans import without_orphans
 from dtensor_fixes.export.symbols import marked
 from dtensor_fixes.export.upstream import UpstreamModule
 
-
-class EditedFile(NamedTuple):
-    text: str
-    # The functions that the edits left without a caller.
-    removed: list[str]
-
-
-Files = Mapping[UpstreamModule, EditedFile]
+Files = Mapping[UpstreamModule, str]
 
 
 class Editor:
@@ -48,9 +40,7 @@ class Editor:
             for module in sorted(modules, key=lambda module: module.path)
         }
 
-    def _edit_file(
-        self, module: UpstreamModule, edits: tuple[Hunk, ...], helpers: tuple[Definition, ...]
-    ) -> EditedFile:
+    def _edit_file(self, module: UpstreamModule, edits: tuple[Hunk, ...], helpers: tuple[Definition, ...]) -> str:
         # Each is a span, its rank among those with that span, and its new text.
         pieces: list[tuple[tuple[int, int], tuple[object, ...], str]] = []
         for helper in helpers:
@@ -75,17 +65,17 @@ class Editor:
             parts += [module.text[position:start], text]
             position = end
         text = linked("".join(parts) + module.text[position:], module, self._places)
-        text, removed = without_orphans(module.file, module.root / module.package, module.text, text)
-        return EditedFile(formatted(module.text, text, module.package), [f"{module.name}.{name}" for name in removed])
+        text = without_orphans(module.file, module.root / module.package, module.text, text)
+        return formatted(module.text, text, module.package)
 
 
 def diff_between(before: Files, after: Files) -> str:
     """A file that `before` lacks is as it was installed."""
     diffs = []
-    for module, file in after.items():
-        old = before[module].text if module in before else module.text
-        if old != file.text:
+    for module, new in after.items():
+        old = before.get(module, module.text)
+        if old != new:
             paths = f"a/{module.path}", f"b/{module.path}"
-            hunks = difflib.unified_diff(old.splitlines(keepends=True), file.text.splitlines(keepends=True), *paths)
+            hunks = difflib.unified_diff(old.splitlines(keepends=True), new.splitlines(keepends=True), *paths)
             diffs += [f"diff --git {' '.join(paths)}\n", *hunks]
     return "".join(diffs)

@@ -28,7 +28,6 @@ class Hunk:
     module: UpstreamModule
     span: tuple[int, int]
     rewrite: Callable[[str], str]
-    summary: str
     # Whether it goes around the faulty code, and leaves that as it is.
     wraps: bool = False
     order: tuple[object, ...] = ()
@@ -43,20 +42,15 @@ class Hunk:
 
 
 def appending(
-    module: UpstreamModule,
-    text: str,
-    summary: str,
-    wraps: bool = False,
-    defines: Definition | None = None,
-    name: str = "",
+    module: UpstreamModule, text: str, wraps: bool = False, defines: Definition | None = None, name: str = ""
 ) -> Hunk:
-    return Hunk(module, module.end, lambda _: f"\n\n{text}", summary, wraps, defines=defines, name=name)
+    return Hunk(module, module.end, lambda _: f"\n\n{text}", wraps, defines=defines, name=name)
 
 
 def deleting(target: Target) -> Hunk:
     module, (start, end) = locate(target)
     start = len(module.text[: module.start_of_statement_at(start)].rstrip("\n")) + 1
-    return Hunk(module, (start, end), lambda _: "", f"Removes `{name_of(target)}`")
+    return Hunk(module, (start, end), lambda _: "")
 
 
 def replacing(target: Target, code: Definition) -> Hunk:
@@ -67,21 +61,18 @@ def replacing(target: Target, code: Definition) -> Hunk:
         docstring = textwrap.dedent(module.text[slice(*module.span_of(theirs.body[0]))])
         lines.insert(lines_before(ours.body[0], lines), textwrap.indent(docstring, "    "))
     text = "".join(lines[ours.lineno - 1 :]).replace(mark(code), theirs.name, 1)
+    text = re.sub(r"\bself: \w+", "self", text, count=1)
     span = module.offset_of_line(theirs.lineno - 1), module.span_of(theirs)[1]
-    return Hunk(module, span, lambda _: textwrap.indent(text, " " * theirs.col_offset), f"Rewrites `{name_of(target)}`")
+    return Hunk(module, span, lambda _: textwrap.indent(text, " " * theirs.col_offset))
 
 
 def wrapping(target: Target, decorator: Definition) -> Hunk:
-    return decorating(target, mark(decorator), f"Wraps `{name_of(target)}` in `{decorator.binds}`")
-
-
-def decorating(target: Target, decorator: str, summary: str) -> Hunk:
     module, function = function_at(target)
     start = module.span_of(function)[0]
     for outer in function.decorator_list:
         if _OUTER_DECORATOR.search(ast.unparse(outer).partition("(")[0]):
             start = module.offset_of_line(outer.end_lineno or 0)
-    return Hunk(module, (start, start), lambda _: f"{' ' * function.col_offset}@{decorator}\n", summary, wraps=True)
+    return Hunk(module, (start, start), lambda _: f"{' ' * function.col_offset}@{mark(decorator)}\n", wraps=True)
 
 
 def function_at(target: Target) -> tuple[UpstreamModule, ast.FunctionDef]:
@@ -92,7 +83,3 @@ def function_at(target: Target) -> tuple[UpstreamModule, ast.FunctionDef]:
 def locate(target: Target) -> tuple[UpstreamModule, tuple[int, int]]:
     module, function = function_at(target)
     return module, module.span_of(function)
-
-
-def name_of(target: Target) -> str:
-    return target.replace(":", ".")

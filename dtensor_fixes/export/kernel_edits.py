@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 
 from dtensor_fixes.export.definitions import Definition
 from dtensor_fixes.export.edits import Hunk, wrapping
-from dtensor_fixes.export.registering import helper, named, registering, source_of_function, spelt
+from dtensor_fixes.export.registering import helper, registering, source_of_function, spelt
 from dtensor_fixes.export.upstream import upstream
 from dtensor_fixes.patching.kernels import kernel_key
 from dtensor_fixes.patching.ops import resolve_ops
@@ -28,9 +28,6 @@ def kernel_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     for target, ops in by_target.items():
         if target is None:
             register = f"{helper('register_unbacked_kernel')}({', '.join(map(spelt, ops))})"
-            summary = f"Adds a Python kernel for {named(ops)}, for unbacked sizes"
-            yield registering(
-                upstream("torch._meta_registrations"), code, [register], summary, f"unbacked_{code.binds}"
-            )
+            yield registering(upstream("torch._meta_registrations"), code, [register], f"unbacked_{code.binds}")
         else:
             yield wrapping(target, code)

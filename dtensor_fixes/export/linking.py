@@ -60,7 +60,20 @@ def linked(text: str, module: UpstreamModule, places: Mapping[Definition, Place]
         lines = replaced(text, quoted).splitlines(keepends=True)
     for line in sorted(insertions, reverse=True):
         lines.insert(line, insertions[line])
-    return unmarked("".join(lines), lambda symbol: imports[symbol].binds)
+    return _with_imports_merged(unmarked("".join(lines), lambda symbol: imports[symbol].binds), module.text)
+
+
+def _with_imports_merged(text: str, original: str) -> str:
+    """Where new code imports from a module that its function imports from further down, one statement does."""
+    lines = text.splitlines(keepends=True)
+    for function in reversed([node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)]):
+        match [statement for statement in function.body if isinstance(statement, ast.ImportFrom)]:
+            case [first, later] if first.module == later.module:
+                if "".join(lines[first.lineno - 1 : later.end_lineno]) not in original:
+                    del lines[lines_before(later, lines) : later.end_lineno]
+                    names = _statements_of({*imports_of(first), *imports_of(later)})
+                    lines[first.lineno - 1 : first.end_lineno] = [" " * first.col_offset + names]
+    return "".join(lines)
 
 
 def _unless_in(original: str) -> Any:

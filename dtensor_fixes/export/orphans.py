@@ -13,17 +13,15 @@ from dtensor_fixes.export.syntax import lines_before
 _PRIVATE_NAME = re.compile(r"\b_\w+")
 
 
-def without_orphans(file: Path, library: Path, before: str, after: str) -> tuple[str, list[str]]:
-    """`after` less the functions that only the replaced code used, and their names."""
-    removed: list[str] = []
+def without_orphans(file: Path, library: Path, before: str, after: str) -> str:
+    """`after` less the functions that only the replaced code used."""
     while orphan := _next_orphan(file, library, before, after):
         lines = after.splitlines(keepends=True)
         start, end = lines_before(orphan, lines), orphan.end_lineno or 0
         while start and not lines[start - 1].strip():
             start -= 1
         after = "".join(lines[:start] + lines[end:])
-        removed.append(orphan.name)
-    return after, removed
+    return after
 
 
 def _next_orphan(file: Path, library: Path, before: str, after: str) -> ast.FunctionDef | None:

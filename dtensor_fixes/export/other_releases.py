@@ -11,11 +11,19 @@ from dtensor_fixes.export.syntax import lines_before, replaced, source_of
 
 # Attributes that only some releases have, so that our code asks for them, and what they belong to.
 _OWNERS = {
+    "_MaskPartial": "torch.distributed.tensor.placement_types",
     "_sym_get_coordinate": "torch.distributed.device_mesh:DeviceMesh",
     "compile_on_one_rank": "torch.compiler.config",
     "op_single_dim_strategy_funcs": "torch.distributed.tensor:DTensor._op_dispatcher.sharding_propagator",
     "use_strided_shard_as_shard_order": "torch.distributed.tensor._dtensor_spec:DTensorSpec",
 }
+# Helpers that only bridge releases: what the installed one must have, and how a call is then spelt.
+_BRIDGES = {
+    "compiles_for_every_rank": ("compile_on_one_rank", "torch.compiler.config.compile_on_one_rank"),
+    "coordinate_on": ("_sym_get_coordinate", "{}._sym_get_coordinate({})"),
+    "is_masked": ("_MaskPartial", "isinstance({}, _MaskPartial)"),
+}
+_IMPORTS_FOR_BRIDGES = "import torch\nfrom torch.distributed.tensor.placement_types import _MaskPartial\n"
 _RELEASE = r"(?:\b2\.(?:9|1\d)\b|\breleases?\b)"
 _COMMENT_BLOCK = re.compile(r"(?:^ *#.*\n)+|  # .*", re.MULTILINE)
 
@@ -33,6 +41,9 @@ def _with_one_question_answered(text: str) -> str | None:
                 return _with_branch_decided(text, node, answer)
             case ast.BoolOp(op=ast.And(), values=[first, *rest]) if _answer_to(first):
                 return replaced(text, {node: " and ".join(source_of(text, each) for each in rest)})
+            case ast.Call(func=ast.Name(id=name), args=args) if name in _BRIDGES and _exists(_BRIDGES[name][0]):
+                call = _BRIDGES[name][1].format(*(source_of(text, argument) for argument in args))
+                return replaced(text, {node: call}) + _IMPORTS_FOR_BRIDGES
             case ast.Call(func=ast.Name(id="getattr"), args=[ast.Name(id=owner), ast.Constant(value=str(name)), other]):
                 if name in _OWNERS:
                     return replaced(text, {node: f"{owner}.{name}" if _exists(name) else source_of(text, other)})

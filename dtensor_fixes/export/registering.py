@@ -30,12 +30,6 @@ def listed(ops: Iterable[torch._ops.OpOverload | str]) -> str:
     return f"[{', '.join(map(spelt, ops))}]"
 
 
-def named(ops: Sequence[torch._ops.OpOverload | str]) -> str:
-    """For a description: the first few operators, without their overloads."""
-    names = list(dict.fromkeys(f"`{str(op).split('.')[1]}`" for op in ops))
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-
-
 def source_of_function(function: Any) -> Target | None:
     """Where a function from one of torch's tables is written; None if another function or C++ makes it."""
     function = inspect.unwrap(getattr(function, "func", function))
@@ -45,12 +39,7 @@ def source_of_function(function: Any) -> Target | None:
 
 
 def registering(
-    module: UpstreamModule,
-    code: Definition,
-    decorators: Sequence[str],
-    summary: str,
-    name: str = "",
-    wraps: bool = False,
+    module: UpstreamModule, code: Definition, decorators: Sequence[str], name: str = "", wraps: bool = False
 ) -> Hunk:
     """`code` below `decorators` at the end of `module`. One that has other users is passed to them instead."""
     function = parse_statement(marked(code))
@@ -58,8 +47,8 @@ def registering(
         lines = marked(code).splitlines(keepends=True)
         start = min((each.lineno for each in function.decorator_list), default=function.lineno) - 1
         lines[start:start] = [f"@{decorator}\n" for decorator in decorators]
-        return appending(module, "".join(lines), summary, wraps, defines=code, name=name)
+        return appending(module, "".join(lines), wraps, defines=code, name=name)
     call = mark(code)
     for decorator in reversed(decorators):
         call = f"{decorator}({call})"
-    return appending(module, f"{call}\n", summary, wraps)
+    return appending(module, f"{call}\n", wraps)

@@ -3,142 +3,153 @@
 from __future__ import annotations
 
 import ast
+import re
 import textwrap
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from dtensor_fixes.export.definitions import Definition, ExportError, Import, definition_of
 from dtensor_fixes.export.formatting import formatted
+from dtensor_fixes.export.idioms import HARNESS, Setting, in_torchs_idiom
 from dtensor_fixes.export.symbols import definitions_behind, mark, marked, symbols_in, unmarked
 from dtensor_fixes.export.syntax import parse_statement
+from dtensor_fixes.export.upstream_tests import file_for
 from dtensor_fixes.patching.record import Fix
 
-_HARNESS = "dtensor_fixes.reproducers.harness"
 _COMMON_UTILS = "torch.testing._internal.common_utils"
 _COMMON_DTENSOR = "torch.testing._internal.distributed._tensor.common_dtensor"
-_USED_IN_TEMPLATES = (
-    Import(_COMMON_UTILS, "TestCase"),
-    Import(_COMMON_DTENSOR, "DTensorTestBase"),
-    Import(_COMMON_DTENSOR, "with_comms"),
-    Import("torch.distributed", "", "dist"),
-    Import("torch.testing._internal.distributed.fake_pg", "FakeStore"),
-    Import("pytest"),
-    Import("collections.abc", "Iterator"),
-)
+_MAIN = 'if __name__ == "__main__":\n'
+_MARKS = {
+    symbol.binds: mark(symbol)
+    for symbol in (
+        Import(_COMMON_UTILS, "TestCase"),
+        Import(_COMMON_UTILS, "run_tests"),
+        Import(_COMMON_DTENSOR, "DTensorTestBase"),
+        Import(_COMMON_DTENSOR, "with_comms"),
+        Import("torch"),
+        Import("torch.testing._internal.distributed.fake_pg", "FakeStore"),
+    )
+}
 
 _ON_REAL_RANKS = """\
-class {class_name}({DTensorTestBase}):
+class {name}({DTensorTestBase}):
     @property
-    def world_size(self) -> int:
+    def world_size(self):
         return {gloo}
 
     @property
-    def device_type(self) -> str:
+    def device_type(self):
         return "cpu"
 
     @{with_comms}(backend="gloo")
 """
-
-_ON_A_FAKE_GROUP = """\
-class {class_name}({TestCase}):
-    def setUp(self) -> None:
-        super().setUp()
-        {dist}.init_process_group("fake", store={FakeStore}(), rank={rank}, world_size={fake})
-        self.addCleanup({dist}.destroy_process_group)
-
-"""
-
-_WITHOUT_A_GROUP = "class {class_name}({TestCase}):\n"
-
-_FIXTURE_OF_A_FAKE_GROUP = """\
-@{pytest}.fixture(autouse=True)
-def fake_process_group() -> {Iterator}[None]:
-    {dist}.init_process_group("fake", store={FakeStore}(), rank={rank}, world_size={fake})
-    yield
-    {dist}.destroy_process_group()
-
-
+_IN_ONE_PROCESS = "class {name}({TestCase}):\n"
+_FAKE_GROUP = """\
+{torch}.distributed.init_process_group("fake", store={FakeStore}(), rank={rank}, world_size={fake})
+{at_the_end}({torch}.distributed.destroy_process_group)
 """
 
 
 class RegressionTest(NamedTuple):
+    # A module that runs by itself.
     text: str
-    # Where it goes in a checkout of torch. Other libraries get no such path.
-    path: str | None
+    # The file of torch's that the same test goes into, and the diff for that. Other libraries get neither.
+    path: str = ""
+    diff: str = ""
 
 
-def make_test(fix: Fix, reproducer_module: str) -> RegressionTest:
+def make_test(fix: Fix, reproducer_module: str, edited_module: str) -> RegressionTest:
     reproducer = definition_of(reproducer_module, "reproduce")
-    group, torch = _group_of(reproducer), mark(Import("torch"))
-    body = f"{torch}.manual_seed(0)\n{_body_of(reproducer)}"
-    decorator = ""
-    if any(helper.binds == "compiled" for helper in definitions_behind([body])):
-        decorator = f"@{torch}._dynamo.config.patch({mark(definition_of(_HARNESS, 'DYNAMO_CONFIG'))})\n"
-
-    if fix.library == "torch":
-        folder, owner = _folder_and_owner(fix, has_ranks="gloo" in group or "fake" in group)
-        code = _opening_of_class(f"Test{fix.name.title().replace('_', '')}", group)
-        code += textwrap.indent(decorator + _function(f"test_{fix.name}", "self", body), "    ")
-        code += f'\n\nif __name__ == "__main__":\n    {mark(Import(_COMMON_UTILS, "run_tests"))}()\n'
-        text = _as_module(f'# Owner(s): ["{owner}"]\n\n', code, "torch")
-        return RegressionTest(text, f"{folder}/test_{fix.name}.py")
-
-    if "gloo" in group:
+    setting, body = _setting_of(reproducer)._replace(in_method=fix.library == "torch"), _body_of(reproducer)
+    if setting.gloo and not setting.in_method:
         raise ExportError(f"{reproducer_module} asks for real ranks, which only a test for torch can have")
-    code = decorator + _function(f"test_{fix.name}", "", body)
-    if "fake" in group:
-        code = _filled(_FIXTURE_OF_A_FAKE_GROUP, group) + code
-    return RegressionTest(_as_module("", code, fix.targets[0].partition(".")[0]), path=None)
+    config = ""
+    if any(helper.binds == "compiled" for helper in definitions_behind([body])):
+        options = definition_of(HARNESS, "DYNAMO_CONFIG").text.partition(" = ")[2].strip()
+        config = f"@{_MARKS['torch']}._dynamo.config.patch({options})\n"
+    body = _preamble(setting) + in_torchs_idiom(body, setting)
+    if not setting.in_method:
+        function = f"{config}def test_{fix.name}({'request' if setting.fake else ''}):\n{_indented(body)}"
+        code = _helpers_of(body, setting) + function
+        return RegressionTest(_finished(f"{_imports_in(code)}\n\n{code}", edited_module.partition(".")[0]))
+
+    # What the test needs is local to it, so that no name of the file is taken. What may be pickled cannot be.
+    above = ""
+    if re.search("multiprocessing|pickle", _imports_in(_helpers_of(body, setting) + body)):
+        above = _helpers_of(body, setting._replace(in_method=False))
+    else:
+        body = _helpers_of(body, setting) + body
+    file = file_for(edited_module, above + body, has_ranks=bool(setting.gloo or setting.fake))
+    opening = _ON_REAL_RANKS if setting.gloo else _IN_ONE_PROCESS
+    marks = dict(_MARKS)
+    if "TestCase" not in file.names.split():
+        marks["TestCase"] = _MARKS["torch"] + f"{_COMMON_UTILS}.TestCase".removeprefix("torch")
+    above += opening.format(name=f"Test{fix.name.title().replace('_', '')}", gloo=setting.gloo, **marks)
+    above += _indented(config)
+
+    present = {
+        symbol
+        for symbol in _imports_among(above + body)
+        if (symbol.alias or symbol.name or symbol.module) in file.names.split()
+    }
+    local = _imports_in(body, but={*present, *_imports_among(above)})
+    method = f"def test_{fix.name}(self):\n" + _indented(f"{local}\n{body}".lstrip())
+    added = _finished(f"{_imports_in(above, but=present)}\n\n{above}{_indented(method)}", "torch")
+    header = "".join(symbol.statement for symbol in [*present, Import(_COMMON_UTILS, "run_tests")])
+    text = _finished(f"{header}{added}\n\n{_MAIN}    run_tests()\n", "torch")
+    return RegressionTest(text, file.path, _diff_inserting(added, file.path))
 
 
-def _folder_and_owner(fix: Fix, has_ranks: bool) -> tuple[str, str]:
-    """Only folders in which torch's test runner finds a new file by itself, which it does not in `test/fx`."""
-    target = fix.targets[0]
-    if target.startswith(("torch.distributed.checkpoint", "torch.distributed._state_dict_utils")):
-        return "test/distributed/checkpoint", "oncall: distributed"
-    if target.startswith("torch.distributed.fsdp"):
-        return "test/distributed/_composable/fsdp", "oncall: distributed"
-    if target.startswith("torch.distributed") or has_ranks:
-        return "test/distributed/tensor", "oncall: distributed"
-    if target.startswith("torch._inductor"):
-        return "test/inductor", "module: inductor"
-    return "test/dynamo", "module: dynamo"
+def _diff_inserting(code: str, path: str) -> str:
+    """Above the line that ends each of torch's test files. `patch` and `git apply` search for it."""
+    lines = [f"+{line}\n" for line in [*code.splitlines(), "", ""]]
+    header = f"diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@ -2,2 +2,{len(lines) + 2} @@\n"
+    return f"{header} \n{''.join(lines)} {_MAIN}"
 
 
-def _as_module(header: str, code: str, package: str) -> str:
-    """`code` below the imports and the helpers that it uses."""
-    code = "\n\n".join([*map(marked, definitions_behind([code])), code])
-    imports = set()
-    for symbol in symbols_in(code):
-        if isinstance(symbol, Import) and symbol.module != "builtins":
-            imports.add(symbol.statement)
-    module = f"{header}{''.join(sorted(imports))}\n\n{unmarked(code, lambda symbol: symbol.binds)}"
-    return formatted("", module, package)
+def _preamble(setting: Setting) -> str:
+    """What `isolated` does for a reproducer. Torch's `TestCase` seeds a test that runs in its own process."""
+    text = ""
+    if setting.fake:
+        at_the_end = "self.addCleanup" if setting.in_method else "request.addfinalizer"
+        text += _FAKE_GROUP.format(at_the_end=at_the_end, **setting._asdict(), **_MARKS)
+    if setting.gloo or not setting.in_method:
+        text += f"{_MARKS['torch']}.manual_seed(0)\n"
+    return text
 
 
-def _opening_of_class(class_name: str, group: dict[str, Any]) -> str:
-    """The lines above the test method."""
-    values = {"class_name": class_name, **group}
-    if "gloo" in group:
-        return _filled(_ON_REAL_RANKS, values)
-    if "fake" in group:
-        return _filled(_ON_A_FAKE_GROUP, values)
-    return _filled(_WITHOUT_A_GROUP, values)
+def _helpers_of(body: str, setting: Setting) -> str:
+    texts: dict[Definition, str] = {}
+    pending = [body]
+    while pending:
+        for symbol in symbols_in(pending.pop()):
+            if isinstance(symbol, Definition) and symbol not in texts:
+                texts[symbol] = in_torchs_idiom(marked(symbol), setting)
+                pending.append(texts[symbol])
+    return "".join(f"{texts[helper]}\n" for helper in sorted(texts, key=lambda helper: helper.order))
 
 
-def _filled(template: str, values: dict[str, Any]) -> str:
-    marks = {symbol.binds: mark(symbol) for symbol in _USED_IN_TEMPLATES}
-    return template.format_map({"rank": 0, **marks, **values})
+def _imports_among(code: str) -> list[Import]:
+    return [symbol for symbol in symbols_in(code) if isinstance(symbol, Import) and symbol.module != "builtins"]
 
 
-def _function(name: str, parameters: str, body: str) -> str:
-    return f"def {name}({parameters}) -> None:\n{textwrap.indent(body, '    ')}"
+def _imports_in(code: str, but: Iterable[Import] = ()) -> str:
+    return "".join(sorted(symbol.statement for symbol in set(_imports_among(code)).difference(but)))
 
 
-def _group_of(reproducer: Definition) -> dict[str, Any]:
-    """The arguments of the reproducer's `@isolated(...)`."""
+def _indented(code: str) -> str:
+    return textwrap.indent(code, "    ")
+
+
+def _finished(code: str, package: str) -> str:
+    return formatted("", unmarked(code.lstrip(), lambda symbol: symbol.binds), package)
+
+
+def _setting_of(reproducer: Definition) -> Setting:
     match parse_statement(reproducer.text):
         case ast.FunctionDef(decorator_list=[ast.Call(func=ast.Name(id="isolated"), args=[], keywords=keywords)]):
-            return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
+            group = [keyword for keyword in keywords if keyword.arg in Setting._fields]
+            return Setting(**{str(keyword.arg): ast.literal_eval(keyword.value) for keyword in group})
     raise ExportError(f"{reproducer.module}: `reproduce` needs one decorator, `@isolated(...)`, with keyword arguments")
 
 

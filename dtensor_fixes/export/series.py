@@ -1,6 +1,6 @@
 """Fixes as one series of patches, each of which applies on top of those before it.
 
-It is for building or patching torch, so it has no tests, which would land beside torch in site-packages.
+It is for building or patching torch, so it has no tests, whose files a wheel lacks.
 """
 
 from __future__ import annotations

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import collections
+import dataclasses
 import importlib
+import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from dtensor_fixes.export.definitions import Definition, ExportError, Import, definition_of
 from dtensor_fixes.export.edits import Hunk, appending, deleting, function_at, locate, replacing
-from dtensor_fixes.export.registering import helper, listed, named, registering, source_of_function, spelt
+from dtensor_fixes.export.registering import helper, listed, registering, source_of_function, spelt
 from dtensor_fixes.export.symbols import mark, marked
 from dtensor_fixes.export.syntax import parse_statement, source_of
 from dtensor_fixes.export.upstream import UpstreamModule, upstream
@@ -53,8 +55,7 @@ def step_edits(fix: Fix, patch: Step, code: Definition) -> Iterator[Hunk]:
     arguments += [f"except_ops={listed(except_ops)}"] if except_ops else []
     arguments += [f'concerns="{patch.concerns}"'] if patch.concerns else []
     module = _file_of_kin(resolve_ops(ops)) if ops else upstream(module_of(patch.target))
-    summary = f"Adds the step `{code.binds}` for {named(ops) or 'all operators'}"
-    yield registering(module, code, [f"{helper('register_step')}({', '.join(arguments)})"], summary, wraps=True)
+    yield registering(module, code, [f"{helper('register_step')}({', '.join(arguments)})"], wraps=True)
 
 
 def strategy_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
@@ -70,9 +71,8 @@ def strategy_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     register = mark(Import(defined_in, "register_op_strategy"))
     decorators = [f"{register}({listed(group)}, schema_info={info})" for info, group in by_info.items()]
     expand = "unless_derived" if patch.table is MISSING_STRATEGIES else "over_whole_mesh"
-    summary = f"Adds a sharding strategy for {named(ops)}"
     yield from _removing_strategies(ops, module)
-    yield registering(module, code, [*decorators, helper(expand)], summary, f"{code.binds}_strategy")
+    yield registering(module, code, [*decorators, helper(expand)], f"{code.binds}_strategy")
 
 
 def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModule) -> Iterator[Hunk]:
@@ -85,54 +85,72 @@ def _removing_strategies(ops: list[torch._ops.OpOverload], module: UpstreamModul
                 lines = [
                     f"del {_propagator()}.op_single_dim_strategy_funcs[{spelt(op)}]\n" for op in ops if op in served
                 ]
-                yield appending(module, "".join(lines), f"Drops the former strategy of {named(ops)}")
+                yield appending(module, "".join(lines))
 
 
 def filter_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     ops = [op for op in resolve_ops(patch.ops) if op in _SINGLE_DIM]
     for target in dict.fromkeys(filter(None, (source_of_function(_SINGLE_DIM[op]) for op in ops))):
-        summary = f"Gives `{target.partition(':')[2]}` a filter, which torch does not pass on to `out=` variants"
         module, function = function_at(target)
         registration = function.decorator_list[0]
         assert isinstance(registration, ast.Call)
         if any(keyword.arg == "full_mesh_strategy_filter" for keyword in registration.keywords):
-            raise ExportError(f"the strategy of {named(ops)} has a filter already")
+            raise ExportError(f"{target} has a filter already")
         # Only the closing parenthesis is rewritten, since another fix may change an argument.
         _, last_argument_ends = module.exact_span_of((registration.keywords or registration.args)[-1])
         span = last_argument_ends, module.exact_span_of(registration)[1]
-        yield Hunk(module, span, lambda _: f", full_mesh_strategy_filter={mark(code)},)", summary)
+        yield Hunk(module, span, lambda _: f", full_mesh_strategy_filter={mark(code)},)")
 
 
 def cache_key_edits(patch: Entry, rekey: Callable[..., RuntimeSchemaInfo]) -> Iterator[Hunk]:
+    """Ops that are registered together share a key, which holds what any of them needs."""
     wanted = {op: info for _, op, info in cache_key_entries(rekey, patch.ops)}
-    by_target = collections.defaultdict(list)
+    by_strategy = collections.defaultdict(list)
     for op in sorted(wanted, key=str):
-        function = _strategy_of(op)
+        function = getattr(_strategy_of(op), "func", _strategy_of(op))
         # Torch derives some variants of an op from it, and those follow.
-        if getattr(function, "func", function).__module__ != f"{_OPS}.autogen":
-            by_target[source_of_function(function)].append(op)
-    for target, ops in by_target.items():
-        summary = f"Changes the cache key of {named(ops)}"
-        if target and (edit := _with_schema_info(target, ops[0], wanted[ops[0]], summary)):
-            yield edit
+        if function.__module__ != f"{_OPS}.autogen":
+            # A strategy that is made for each op is registered by the function that makes it.
+            outermost = inspect.unwrap(function).__qualname__.partition(".")[0]
+            by_strategy[f"{function.__module__}:{outermost}"].append(op)
+    for target, ops in by_strategy.items():
+        keywords = dict.fromkeys(name for op in ops for name in wanted[op].static_kwargkey or ())
+        first = min(wanted[op].static_argnum for op in ops)
+        info = dataclasses.replace(wanted[ops[0]], static_argnum=first, static_kwargkey=list(keywords))
+        if hunks := list(_registering_with(info, target, ops)):
+            yield from hunks
         else:
             lines = [f"{_propagator()}.op_to_schema_info[{spelt(op)}] = {_written_out(wanted[op])}\n" for op in ops]
-            yield appending(_file_of_kin(ops), "".join(lines), summary)
+            yield appending(_file_of_kin(ops), "".join(lines))
 
 
-def _with_schema_info(target: Target, op: torch._ops.OpOverload, info: RuntimeSchemaInfo, summary: str) -> Hunk | None:
-    """Changes the decorator that registers `target` for `op`, if that spells its schema info out."""
-    module, function = function_at(target)
+def _registering_with(info: RuntimeSchemaInfo, target: Target, ops: list[torch._ops.OpOverload]) -> Iterator[Hunk]:
+    """Changes where `target` is registered for `ops`, or registers them itself, if that is spelt out."""
+    (module, function), text = function_at(target), _written_out(info)
+    for node in ast.walk(ast.Module(function.body, [])):
+        # No argument by position can be added to a key that has them all.
+        if isinstance(node, ast.keyword) and node.arg == "static_kwargkey" and info.static_argnum == 0:
+            yield Hunk(module, module.exact_span_of(node.value), lambda _: repr(info.static_kwargkey))
     for call in function.decorator_list:
-        if (
-            isinstance(call, ast.Call)
-            and call.args
-            and op in tree_leaves(eval(ast.unparse(call.args[0]), module.namespace))
-        ):
-            for node in ast.walk(call):
-                if isinstance(node, ast.Call) and ast.unparse(node.func) == "RuntimeSchemaInfo":
-                    return Hunk(module, module.exact_span_of(node), lambda _: _written_out(info), summary)
-    return None
+        if not isinstance(call, ast.Call) or not call.args:
+            continue
+        registered = tree_leaves(eval(ast.unparse(call.args[0]), module.namespace))
+        if ops[0] not in registered:
+            continue
+        old = next((keyword.value for keyword in call.keywords if keyword.arg == "schema_info"), None)
+        _, ops_end = module.exact_span_of(call.args[0])
+        if old := next(iter(call.args[1:]), old):
+            yield Hunk(module, module.exact_span_of(old), lambda _: text)
+        elif set(registered) == set(ops):
+            yield Hunk(module, (ops_end, ops_end), lambda _: f", schema_info={text}")
+        elif isinstance(call.args[0], ast.List) and len(call.args[0].elts) == len(registered):
+            # The others keep their key, so these get a registration of their own.
+            start = module.span_of(call)[0]
+            rest = module.text[ops_end : module.span_of(call)[1]]
+            own = f"@{ast.unparse(call.func)}({listed(ops)}, schema_info={text}{rest}"
+            yield Hunk(module, (start, start), lambda _: own)  # noqa: B023
+            for op in ops:
+                yield Hunk(module, module.span_of(call.args[0].elts[registered.index(op)]), lambda _: "")
 
 
 def handler_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
@@ -151,7 +169,10 @@ def handler_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
         rows += [f"{table[1]}    {spelt(op)}: {mark(code)},\n" for op in ops]
         return text[: table.start(2)] + "".join(rows) + text[table.end(2) :]
 
-    yield Hunk(*locate(patch.target), rewrite, f"Adds a handler for {named(ops)}")
+    yield Hunk(*locate(patch.target), rewrite)
+    # Other ops keep their strategies, by which they are planned as steps of a decomposition.
+    if all(argument.is_out for op in ops for argument in op._schema.arguments[-1:]):
+        yield from _removing_strategies(ops, _file_of_kin(ops))
 
 
 def attribute_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
@@ -159,7 +180,7 @@ def attribute_edits(patch: Entry, code: Definition) -> Iterator[Hunk]:
     match code_of(parse_statement(marked(code))):
         case [ast.Return(value=ast.Tuple(elts=[ast.Constant(value=str(name)), value]))]:
             line = f"    {name} = {source_of(marked(code), value)}\n\n"
-            yield Hunk(module, (start, start), lambda before: before + line, f"Overrides `{name}` in `DTensor`")
+            yield Hunk(module, (start, start), lambda before: before + line)
         case _:
             raise ExportError(f"{code.binds} must be one statement, which returns a name and a value")
 

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterator
 
 from dtensor_fixes.export.definitions import Definition, ExportError
-from dtensor_fixes.export.edits import Hunk, function_at, name_of
+from dtensor_fixes.export.edits import Hunk, function_at
 from dtensor_fixes.export.symbols import marked
 from dtensor_fixes.export.syntax import lines_before, parse_statement, replaced, source_of, text_of_body
 from dtensor_fixes.export.upstream import UpstreamModule
@@ -29,23 +29,23 @@ _NEED_NO_PARENTHESES = (
 
 
 def spliced(edit: Edit, code: Definition | None) -> Iterator[Hunk]:
-    (module, function), summary = function_at(edit.target), f"Changes `{name_of(edit.target)}`"
+    module, function = function_at(edit.target)
     place, text = find_place(function, edit.anchor), text_of_body(marked(code)) if code else ""
     if isinstance(place, ast.expr):
         assert code is not None
         around = [statement for statement in statements_in(function.body) if statement.lineno <= place.lineno][-1]
         if comments := re.match(r"(?:#.*\n)*", text)[0]:  # type: ignore[index]
             start = module.span_of(around)[0]
-            yield Hunk(module, (start, start), lambda _: textwrap.indent(comments, " " * around.col_offset), summary)
+            yield Hunk(module, (start, start), lambda _: textwrap.indent(comments, " " * around.col_offset))
         is_operand = any(place in _operands_of(node) for node in ast.walk(around))
-        yield Hunk(module, module.exact_span_of(place), lambda old: _expression(code, place, old, is_operand), summary)
+        yield Hunk(module, module.exact_span_of(place), lambda old: _expression(code, place, old, is_operand))
         return
     if module.lines[place.lineno - 1].lstrip().startswith("elif"):
         raise ExportError(f"{edit.target}: of an elif, only the condition and what is inside can be edited")
     if text.strip() == "pass" and edit.position != "replace":
         return  # The edit only notes an effect.
     indent, span = " " * place.col_offset, _span_for(edit, place, module, has_comment=not text or text[0] == "#")
-    yield Hunk(module, span, lambda old: textwrap.indent(_statements(text, old), indent), summary)
+    yield Hunk(module, span, lambda old: textwrap.indent(_statements(text, old), indent))
 
 
 def _span_for(edit: Edit, place: ast.stmt, module: UpstreamModule, has_comment: bool) -> tuple[int, int]:

@@ -1,10 +1,11 @@
-"""How exported code registers what the patcher installs at run time. Only diffs use this."""
+"""What only diffs use, such as how exported code registers what the patcher installs at run time."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 
 from dtensor_fixes.patching.kernels import kernel_key
 from dtensor_fixes.sharding.stages import Stage
@@ -42,3 +43,7 @@ def register_unbacked_kernel(*ops: torch._ops.OpOverload) -> Callable[..., Any]:
         return decorate
 
     return register
+
+
+def gathered(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor

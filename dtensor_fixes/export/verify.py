@@ -72,11 +72,9 @@ def run_tests(tests: Mapping[str, str], diffs: Sequence[str] = ()) -> dict[str, 
 
 
 def _changed_files(diffs: Sequence[str]) -> dict[str, list[Path]]:
-    """By library. What a diff adds to `test/` belongs to none that is installed."""
     changed: dict[str, list[Path]] = {}
     for path in map(Path, re.findall(r"^\+\+\+ b/(.+)$", "".join(diffs), flags=re.M)):
-        if path.parts[0] != "test":
-            changed.setdefault(path.parts[0], []).append(path)
+        changed.setdefault(path.parts[0], []).append(path)
     return changed
 
 

@@ -28,6 +28,10 @@ def added_lines(diff):
     return "".join(line for line in diff.splitlines(keepends=True) if line.startswith("+"))
 
 
+def source_diff(kit):
+    return (kit / "fix.diff").read_text().partition("diff --git a/test/")[0]
+
+
 def test_every_needed_fix_has_a_kit_that_applies_and_stands_alone(exported):
     folder, output = exported
     assert {path.name for path in folder.iterdir()} == {"series", *(fix.id for fix in NEEDED)}
@@ -37,25 +41,26 @@ def test_every_needed_fix_has_a_kit_that_applies_and_stands_alone(exported):
         report = {"ISSUE.md"} if installed_workaround(fix) else set()
         assert {path.name for path in kit.iterdir()} == {"PR.md", "fix.diff", f"test_{fix.id}.py", *report}
         description = (kit / "PR.md").read_text()
-        assert fix.cause in description and "It has not been run" in description
+        assert fix.cause in description and "fails before the diff" not in description
         assert ("This is a workaround" in description) == bool(report)
         assert all(test in description for test in fix.pinned_by)
         for path in kit.iterdir():
             assert not re.search(r"dtensor_fixes|fx_partition|meta_overrides|__\d+__", path.read_text()), path
-        subprocess.run(["patch", "-p1", "--dry-run", "--silent", "-i", kit / "fix.diff"], cwd=SITE_PACKAGES, check=True)
+        subprocess.run(["patch", "-p1", "--dry-run"], input=source_diff(kit), cwd=SITE_PACKAGES, check=True, text=True)
 
 
-@pytest.mark.parametrize("program", ["patch -p1 -i", "git apply --whitespace=error"])
-def test_a_diff_adds_its_test_to_a_checkout(exported, tmp_path, program):
-    kit = exported[0] / "copy-overlap"
-    (tmp_path / "test/dynamo").mkdir(parents=True)
+def test_no_test_has_an_undefined_name(exported):
+    tests = [exported[0] / fix.id / f"test_{fix.id}.py" for fix in NEEDED]
+    run("-m", "ruff", "check", "--isolated", "--select", "F821,F823", *tests)
+
+
+def test_git_can_leave_the_test_out_for_an_installed_torch(exported, tmp_path):
     (tmp_path / "torch").mkdir()
     shutil.copy(SITE_PACKAGES / "torch/_meta_registrations.py", tmp_path / "torch")
-    subprocess.run(["git", "init"], cwd=tmp_path, check=True, capture_output=True)
-    subprocess.run([*program.split(), kit / "fix.diff"], cwd=tmp_path, check=True, capture_output=True)
-    added = "test/dynamo/test_copy_overlap.py"
-    assert (tmp_path / added).read_text() == (kit / "test_copy-overlap.py").read_text()
-    assert f"pytest {added}" in (kit / "PR.md").read_text()
+    subprocess.run(
+        ["git", "apply", "--exclude=test/*", exported[0] / "copy-overlap/fix.diff"], cwd=tmp_path, check=True
+    )
+    assert "has_internal_overlap(self.shape" in (tmp_path / "torch/_meta_registrations.py").read_text()
 
 
 def test_the_series_applies_in_order_and_leaves_no_name_undefined(exported, tmp_path):
@@ -103,7 +108,7 @@ def test_torch_imports_after_the_series(exported):
 def test_a_kit_works_where_builtins_are_shadowed_and_where_dynamo_traces_it(exported):
     """This one edits `torch._refs`, which has an `any` of its own, and has a stand-in for `arange`."""
     kit = exported[0] / "unbacked-indexing"
-    diff, test = (kit / "fix.diff").read_text(), (kit / "test_unbacked-indexing.py").read_text()
+    diff, test = source_diff(kit), (kit / "test_unbacked-indexing.py").read_text()
     [outcome] = run_tests({"test_kit.py": test}, [diff]).values()
     assert outcome.verb == "passed", outcome.detail
 

@@ -35,8 +35,7 @@ def test_only_what_the_edit_left_without_a_caller_is_removed(tmp_path):
     (tmp_path / "edited.py").write_text(BEFORE)
     (tmp_path / "other.py").write_text("from edited import _used_elsewhere\n")
     edited = BEFORE.replace("_outer() + _used_elsewhere() + _registered()", "6")
-    after, removed = without_orphans(tmp_path / "edited.py", tmp_path, BEFORE, edited)
-    assert removed == ["_outer", "_inner"]
+    after = without_orphans(tmp_path / "edited.py", tmp_path, BEFORE, edited)
     assert_expected_inline(
         after.lstrip(),
         """\
