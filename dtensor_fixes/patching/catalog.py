@@ -49,12 +49,11 @@ class Catalog:
         group = typed.strip().lower() if isinstance(typed, str) else None
         return [fix for fix in self if group in ("all", self.area_of(fix))] or [self.find(typed)]
 
-    def with_requirements(self, fixes: Iterable[Fix], torch_version: str | None = None) -> list[Fix]:
-        """`fixes` and all that they require on that release, or else on any, each after its requirements."""
+    def with_requirements(self, fixes: Iterable[Fix]) -> list[Fix]:
+        """`fixes` and all that they require on any release, each after its requirements."""
         ordered: list[Fix] = []
         for fix in fixes:
-            required = map(self.find, fix.requirements_for(torch_version))
-            ordered += [*self.with_requirements(required, torch_version), fix]
+            ordered += [*self.with_requirements(map(self.find, fix.requires)), fix]
         return list({fix.id: fix for fix in ordered}.values())
 
     def fingerprints_path(self, library: str) -> str:
