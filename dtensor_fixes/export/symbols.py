@@ -19,6 +19,7 @@ Symbol = Definition | Import
 _TORCHS_OWN = {
     "Integer": Import("torch.types", "IntLikeType"),
     "Size": Import("torch.types", "IntLikeType"),
+    "depends_on_data": Import("torch.fx.experimental.symbolic_shapes", "has_free_unbacked_symbols"),
     "is_known": Import("torch.fx.experimental.symbolic_shapes", "guard_or_false"),
     "OffsetMode": Import("torch.distributed.tensor.placement_types", "_StridedShardOffsetMode"),
 }

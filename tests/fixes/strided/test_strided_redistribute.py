@@ -74,3 +74,19 @@ def test_the_order_is_listed_only_as_a_precaution_and_not_for_fsdp_over_tp():
     assert details_after_gathering(7, [strided(0, 2), Shard(0)]) == []
     [detail] = details_after_gathering(24, [Shard(0), strided(0, 3)])
     assert detail.startswith("precaution: ")
+
+
+@needs_torch("2.13", "a split factor is always an int")
+@isolated(fake=4)
+def test_a_split_factor_that_depends_on_data_is_taken_to_interleave():
+    from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+    from torch.distributed.tensor._redistribute import _gen_transform_infos_non_cached
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    shape_env, mesh, meta = ShapeEnv(), make_mesh(2, 2), TensorMeta(torch.Size([24]), (1,), torch.float32)
+    factor = shape_env.create_unbacked_symint()
+    torch._check(factor >= 1)
+    shape_env.var_to_hint_override[factor.node.expr] = 3
+    source = DTensorSpec(mesh, (Shard(0), strided(0, factor)), meta, use_strided_shard_as_shard_order=False)
+    steps = _gen_transform_infos_non_cached(source, DTensorSpec(mesh, (Replicate(), Replicate()), meta))
+    assert [step.mesh_dim for step in steps] == [1, 0]

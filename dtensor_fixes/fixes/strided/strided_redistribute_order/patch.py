@@ -3,6 +3,7 @@ import itertools
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
 from torch.distributed.tensor.placement_types import Replicate, Shard, _StridedShard
 
+from dtensor_fixes.geometry import depends_on_data
 from dtensor_fixes.sharding.effects import note_move
 from dtensor_fixes.sharding.strided_layout import has_interleaved_cut, mesh_cuts, order_sensitive_cuts
 
@@ -32,6 +33,10 @@ def _with_shard_order(spec: DTensorSpec) -> DTensorSpec:
     placements = list(spec.placements)
     order: list[ShardOrderEntry] = []
     for entry in spec.compute_default_shard_order(spec.placements):
+        factors = [getattr(placements[i], "split_factor", 1) for i in entry.mesh_dims]
+        if any(map(depends_on_data, factors)):
+            order.append(entry)  # Such a factor cannot be compared with mesh sizes.
+            continue
         # Decode each tensor dim alone, since another may really interleave.
         alone = [Replicate()] * spec.mesh.ndim
         for i in entry.mesh_dims:
