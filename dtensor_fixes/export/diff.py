@@ -17,6 +17,8 @@ from dtensor_fixes.export.symbols import marked
 from dtensor_fixes.export.upstream import UpstreamModule
 
 Files = Mapping[UpstreamModule, str]
+# A span, its rank among those with that span, and its new text.
+_Piece = tuple[tuple[int, int], tuple[object, ...], str]
 
 
 class Editor:
@@ -41,13 +43,14 @@ class Editor:
         }
 
     def _edit_file(self, module: UpstreamModule, edits: tuple[Hunk, ...], helpers: tuple[Definition, ...]) -> str:
-        # Each is a span, its rank among those with that span, and its new text.
-        pieces: list[tuple[tuple[int, int], tuple[object, ...], str]] = []
+        pieces: list[_Piece] = []
         for helper in helpers:
             place = self._places[helper]
             text = f"\n\n{marked(helper)}" if place.offset == module.end[0] else f"{marked(helper)}\n\n"
             pieces.append(((place.offset, place.offset), place.order, text))
-        for span, of_span in itertools.groupby(edits, key=lambda edit: edit.span):
+        # The shortest first: an expression may be edited inside a statement that another edit keeps.
+        by_length = sorted(edits, key=lambda edit: edit.span[1] - edit.span[0])
+        for span, of_span in itertools.groupby(by_length, key=lambda edit: edit.span):
             if span[0] == span[1]:
                 at_span = list(of_span)
                 # Decorators come below the helpers, and the last to be applied is on top.
@@ -55,18 +58,26 @@ class Editor:
                     is_decorator = edit.wraps and span != module.end
                     pieces.append((span, ("~", -position) if is_decorator else edit.order, edit.rewrite("")))
             else:
-                text = functools.reduce(lambda text, edit: edit.rewrite(text), of_span, module.text[slice(*span)])
-                pieces.append((span, (), text))
+                inner = [piece for piece in pieces if span[0] < piece[0][1] and piece[0][0] < span[1]]
+                text = functools.reduce(lambda text, edit: edit.rewrite(text), of_span, _joined(module, span, inner))
+                if not all("".join(new.split()) in "".join(text.split()) for _, _, new in inner):
+                    raise ExportError(f"an edit of {module.path} takes away the place of another")
+                pieces = [*(piece for piece in pieces if piece not in inner), (span, (), text)]
 
-        parts, position = [], 0
-        for (start, end), _, text in sorted(pieces, key=lambda piece: piece[:2]):
-            if start < position:
-                raise ExportError(f"two edits of {module.path} overlap")
-            parts += [module.text[position:start], text]
-            position = end
-        text = linked("".join(parts) + module.text[position:], module, self._places)
+        text = linked(_joined(module, (0, len(module.text)), pieces), module, self._places)
         text = without_orphans(module.file, module.root / module.package, module.text, text)
         return formatted(module.text, text, module.package)
+
+
+def _joined(module: UpstreamModule, span: tuple[int, int], pieces: list[_Piece]) -> str:
+    """The text of `span`, with `pieces` in their places."""
+    parts, position = [], span[0]
+    for (start, end), _, text in sorted(pieces, key=lambda piece: piece[:2]):
+        if start < position or end > span[1]:
+            raise ExportError(f"two edits of {module.path} overlap")
+        parts += [module.text[position:start], text]
+        position = end
+    return "".join(parts) + module.text[position : span[1]]
 
 
 def diff_between(before: Files, after: Files) -> str:

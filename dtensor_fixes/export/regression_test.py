@@ -12,7 +12,7 @@ from dtensor_fixes.export.definitions import Definition, ExportError, Import, de
 from dtensor_fixes.export.formatting import formatted
 from dtensor_fixes.export.idioms import HARNESS, Setting, in_torchs_idiom
 from dtensor_fixes.export.symbols import definitions_behind, mark, marked, symbols_in, unmarked
-from dtensor_fixes.export.syntax import parse_statement
+from dtensor_fixes.export.syntax import bound_names, parse_statement
 from dtensor_fixes.export.upstream_tests import file_for
 from dtensor_fixes.patching.record import Fix
 
@@ -73,12 +73,13 @@ def make_test(fix: Fix, reproducer_module: str, edited_module: str) -> Regressio
         code = _helpers_of(body, setting) + function
         return RegressionTest(_finished(f"{_imports_in(code)}\n\n{code}", edited_module.partition(".")[0]))
 
-    # What the test needs is local to it, so that no name of the file is taken. What may be pickled cannot be.
-    above = ""
-    if re.search("multiprocessing|pickle", _imports_in(_helpers_of(body, setting) + body)):
+    # Helpers are local, so that they take no name of the file's. One that may be pickled or shadowed cannot be.
+    above, helpers = "", _helpers_of(body, setting)
+    is_shadowed = bound_names(ast.parse(body).body).intersection(symbol.binds for symbol in symbols_in(helpers))
+    if is_shadowed or re.search("multiprocessing|pickle", _imports_in(helpers + body)):
         above = _helpers_of(body, setting._replace(in_method=False))
     else:
-        body = _helpers_of(body, setting) + body
+        body = helpers + body
     file = file_for(edited_module, above + body, has_ranks=bool(setting.gloo or setting.fake))
     opening = _ON_REAL_RANKS if setting.gloo else _IN_ONE_PROCESS
     marks = dict(_MARKS)

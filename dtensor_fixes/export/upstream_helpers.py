@@ -45,5 +45,5 @@ def register_unbacked_kernel(*ops: torch._ops.OpOverload) -> Callable[..., Any]:
     return register
 
 
-def gathered(tensor: torch.Tensor) -> torch.Tensor:
+def _full_tensor(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
