@@ -6,7 +6,6 @@ import difflib
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from dtensor_fixes.export.definitions import Definition, ExportError
 from dtensor_fixes.export.edits import Hunk
@@ -17,14 +16,9 @@ from dtensor_fixes.export.orphans import without_orphans
 from dtensor_fixes.export.symbols import marked
 from dtensor_fixes.export.upstream import UpstreamModule
 
-
-class EditedFile(NamedTuple):
-    text: str
-    # The functions that the edits left without a caller.
-    removed: list[str]
-
-
-Files = Mapping[UpstreamModule, EditedFile]
+Files = Mapping[UpstreamModule, str]
+# A span, its rank among those with that span, and its new text.
+_Piece = tuple[tuple[int, int], tuple[object, ...], str]
 
 
 class Editor:
@@ -48,16 +42,15 @@ class Editor:
             for module in sorted(modules, key=lambda module: module.path)
         }
 
-    def _edit_file(
-        self, module: UpstreamModule, edits: tuple[Hunk, ...], helpers: tuple[Definition, ...]
-    ) -> EditedFile:
-        # Each is a span, its rank among those with that span, and its new text.
-        pieces: list[tuple[tuple[int, int], tuple[object, ...], str]] = []
+    def _edit_file(self, module: UpstreamModule, edits: tuple[Hunk, ...], helpers: tuple[Definition, ...]) -> str:
+        pieces: list[_Piece] = []
         for helper in helpers:
             place = self._places[helper]
             text = f"\n\n{marked(helper)}" if place.offset == module.end[0] else f"{marked(helper)}\n\n"
             pieces.append(((place.offset, place.offset), place.order, text))
-        for span, of_span in itertools.groupby(edits, key=lambda edit: edit.span):
+        # The shortest first: an expression may be edited inside a statement that another edit keeps.
+        by_length = sorted(edits, key=lambda edit: edit.span[1] - edit.span[0])
+        for span, of_span in itertools.groupby(by_length, key=lambda edit: edit.span):
             if span[0] == span[1]:
                 at_span = list(of_span)
                 # Decorators come below the helpers, and the last to be applied is on top.
@@ -65,27 +58,35 @@ class Editor:
                     is_decorator = edit.wraps and span != module.end
                     pieces.append((span, ("~", -position) if is_decorator else edit.order, edit.rewrite("")))
             else:
-                text = functools.reduce(lambda text, edit: edit.rewrite(text), of_span, module.text[slice(*span)])
-                pieces.append((span, (), text))
+                inner = [piece for piece in pieces if span[0] < piece[0][1] and piece[0][0] < span[1]]
+                text = functools.reduce(lambda text, edit: edit.rewrite(text), of_span, _joined(module, span, inner))
+                if not all("".join(new.split()) in "".join(text.split()) for _, _, new in inner):
+                    raise ExportError(f"an edit of {module.path} takes away the place of another")
+                pieces = [*(piece for piece in pieces if piece not in inner), (span, (), text)]
 
-        parts, position = [], 0
-        for (start, end), _, text in sorted(pieces, key=lambda piece: piece[:2]):
-            if start < position:
-                raise ExportError(f"two edits of {module.path} overlap")
-            parts += [module.text[position:start], text]
-            position = end
-        text = linked("".join(parts) + module.text[position:], module, self._places)
-        text, removed = without_orphans(module.file, module.root / module.package, module.text, text)
-        return EditedFile(formatted(module.text, text, module.package), [f"{module.name}.{name}" for name in removed])
+        text = linked(_joined(module, (0, len(module.text)), pieces), module, self._places)
+        text = without_orphans(module.file, module.root / module.package, module.text, text)
+        return formatted(module.text, text, module.package)
+
+
+def _joined(module: UpstreamModule, span: tuple[int, int], pieces: list[_Piece]) -> str:
+    """The text of `span`, with `pieces` in their places."""
+    parts, position = [], span[0]
+    for (start, end), _, text in sorted(pieces, key=lambda piece: piece[:2]):
+        if start < position or end > span[1]:
+            raise ExportError(f"two edits of {module.path} overlap")
+        parts += [module.text[position:start], text]
+        position = end
+    return "".join(parts) + module.text[position : span[1]]
 
 
 def diff_between(before: Files, after: Files) -> str:
     """A file that `before` lacks is as it was installed."""
     diffs = []
-    for module, file in after.items():
-        old = before[module].text if module in before else module.text
-        if old != file.text:
+    for module, new in after.items():
+        old = before.get(module, module.text)
+        if old != new:
             paths = f"a/{module.path}", f"b/{module.path}"
-            hunks = difflib.unified_diff(old.splitlines(keepends=True), file.text.splitlines(keepends=True), *paths)
+            hunks = difflib.unified_diff(old.splitlines(keepends=True), new.splitlines(keepends=True), *paths)
             diffs += [f"diff --git {' '.join(paths)}\n", *hunks]
     return "".join(diffs)
