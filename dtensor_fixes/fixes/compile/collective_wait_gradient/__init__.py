@@ -1,0 +1,18 @@
+from dtensor_fixes.patching.anchors import START, call_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_RESULT = "torch.distributed._functional_collectives:AsyncCollectiveTensor"
+
+FIX = Fix(
+    id="collective-wait-gradient",
+    symptom="wait() detaches the result of a collective, and local_map loses the gradient of such an input",
+    silent=True,
+    cause="wait() returns the tensor that the AsyncCollectiveTensor wraps. Autograd knows only the wrapper.",
+    change="The result still shares its memory, and passes its gradient on to the wrapper.",
+    affected=Releases("2.9"),
+    reports=("pytorch/pytorch#151240",),
+    patches=(
+        Edit(f"{_RESULT}.wait", "wait_in_the_graph", before=START),
+        Edit(f"{_RESULT}.numpy", "wait_outside_the_graph", replace=call_of("wait")),
+    ),
+)
