@@ -1,0 +1,43 @@
+from dtensor_fixes.patching.anchors import call_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_STYLE = "torch.distributed.tensor.parallel.style"
+_UP_TO_2_10 = Releases("2.9", "2.10")
+
+FIX = Fix(
+    id="frozen-tp-parameters",
+    symptom="parallelize_module unfreezes parameters, so a frozen base model is trained",
+    silent=True,
+    cause=(
+        "The styles make new parameters, which require a gradient by default. From 2.11 that is left in "
+        "SequenceParallel."
+    ),
+    change="A new parameter requires a gradient only if the old one did.",
+    affected=Releases("2.9"),
+    patches=(
+        Edit(f"{_STYLE}:SequenceParallel._replicate_module_fn", "as_frozen_as_param", replace=call_of("Parameter")),
+        *(
+            Edit(f"{_STYLE}:{method}", "as_frozen_as_param", _UP_TO_2_10, replace=call_of("Parameter"))
+            for method in (
+                "ColwiseParallel._partition_linear_fn",
+                "ColwiseParallel._partition_embedding_fn",
+                "RowwiseParallel._partition_embedding_fn",
+            )
+        ),
+        *(
+            Edit(
+                f"{_STYLE}:RowwiseParallel._partition_linear_fn",
+                f"as_frozen_as_{name}",
+                _UP_TO_2_10,
+                replace=call_of("Parameter", using=name),
+            )
+            for name in ("weight", "bias")
+        ),
+        Edit(
+            "torch.distributed.tensor._api:distribute_module",
+            "as_frozen_as_param",
+            _UP_TO_2_10,
+            replace=call_of("Parameter"),
+        ),
+    ),
+)

@@ -1,0 +1,23 @@
+from dtensor_fixes.fixes.fsdp.targets import STATE
+from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_REGISTER = f"{STATE}._register_pre_backward_hook"
+
+FIX = Fix(
+    id="nested-output-hook",
+    symptom="A unit gets no gradients if it returns a dataclass (up to 2.11) or a class that is registered as a pytree",
+    silent=True,
+    errors=("out of bounds for storage of size 0", "its data is not allocated yet"),
+    cause=(
+        "A unit's backward starts from hooks on the tensors that it returns. Up to 2.11 FSDP looks for those only in "
+        "pytrees, and from 2.12 only in built-in containers and dataclasses."
+    ),
+    change="It looks in both, and also hooks the tensors there that the unit has computed.",
+    affected=Releases("2.9"),
+    patches=(
+        Edit(_REGISTER, "add_to_flat_outputs", Releases("2.9", "2.11"), after=assignment_to("flat_outputs")),
+        Edit(_REGISTER, "add_to_tensors", Releases("2.12"), after=assignment_to("tensors")),
+    ),
+    requires=("view-output-hook",),
+)
