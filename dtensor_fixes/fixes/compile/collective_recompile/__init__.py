@@ -40,6 +40,7 @@ FIX = Fix(
             "wait_if_pending",
             Releases("2.12", "2.13"),
             replace=loop_over("act_input_indices"),
+            may_follow=True,  # The first compilation imports its module.
         ),
     ),
     requires=("collective-input-gradient",),

@@ -15,9 +15,14 @@ FIX = Fix(
     change="A new parameter requires a gradient only if the old one did.",
     affected=Releases("2.9"),
     patches=(
-        Edit(f"{_STYLE}:SequenceParallel._replicate_module_fn", "as_frozen_as_param", replace=call_of("Parameter")),
+        Edit(
+            f"{_STYLE}:SequenceParallel._replicate_module_fn",
+            "as_frozen_as_param",
+            replace=call_of("Parameter"),
+            may_follow=True,
+        ),
         *(
-            Edit(f"{_STYLE}:{method}", "as_frozen_as_param", _UP_TO_2_10, replace=call_of("Parameter"))
+            Edit(f"{_STYLE}:{method}", "as_frozen_as_param", _UP_TO_2_10, replace=call_of("Parameter"), may_follow=True)
             for method in (
                 "ColwiseParallel._partition_linear_fn",
                 "ColwiseParallel._partition_embedding_fn",
@@ -30,6 +35,7 @@ FIX = Fix(
                 f"as_frozen_as_{name}",
                 _UP_TO_2_10,
                 replace=call_of("Parameter", using=name),
+                may_follow=True,
             )
             for name in ("weight", "bias")
         ),
