@@ -1,0 +1,23 @@
+"""An optimizer state dict loads with the options that it was read with."""
+
+import torch
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated
+
+
+@isolated()
+def reproduce() -> None:
+    model = torch.nn.Linear(4, 4)
+    optimizer, resumed = torch.optim.Adam(model.parameters()), torch.optim.Adam(model.parameters())
+    model(torch.randn(3, 4)).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    options = StateDictOptions(full_state_dict=True, flatten_optimizer_state_dict=True)
+    saved = get_optimizer_state_dict(model, optimizer, options=options)
+    set_optimizer_state_dict(model, resumed, saved, options=options)
+    assert_same(resumed.state[model.weight]["exp_avg"], optimizer.state[model.weight]["exp_avg"], "first moment")

@@ -1,0 +1,28 @@
+from dtensor_fixes.patching.anchors import TOP_LEVEL, assignment_to, return_of
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_UNFLATTEN = "torch.distributed.checkpoint.state_dict:_unflatten_optim_state_dict"
+_SPLIT = "torch.distributed.checkpoint.state_dict:_split_optim_state_dict"
+
+FIX = Fix(
+    id="missing-optimizer-state",
+    symptom="An optimizer state dict that lacks a parameter fails with an opaque error, even with strict=False",
+    errors=("KeyError", "float() argument must be a string or a real number, not 'dict'"),
+    cause=(
+        "A flattened state dict is indexed by the names that the new optimizer has, and a group's settings are looked "
+        "up under its first parameter. A group that is new altogether is left with no settings."
+    ),
+    change=(
+        "With strict=True the error names what is missing. With strict=False a new parameter starts with no state, "
+        "and a setting that was not saved stays as it is."
+    ),
+    affected=Releases("2.9"),
+    reports=("pytorch/pytorch#192224",),
+    patches=(
+        Edit(_UNFLATTEN, "skip_flattened_state", Releases("2.9", "2.15"), before=assignment_to("state[fqn]")),
+        Edit(_UNFLATTEN, "prefer_saved_parameter", after=assignment_to("first_param_fqn")),
+        Edit(_UNFLATTEN, "skip_flattened_setting", before=assignment_to("value", using="first_param_fqn")),
+        Edit(_SPLIT, "take_state_if_saved", Releases("2.9", "2.9"), replace=assignment_to("state[fqn]")),
+        Edit(_SPLIT, "keep_settings_of_new_groups", before=return_of(inside=TOP_LEVEL)),
+    ),
+)
