@@ -1,0 +1,29 @@
+from dtensor_fixes.patching.anchors import TOP_LEVEL as TOP_LEVEL
+from dtensor_fixes.patching.anchors import loop_over, statement_calling
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_PIPELINING = "torch.distributed.pipelining"
+
+FIX = Fix(
+    id="inference-clears-gradients",
+    symptom="A pipeline stage under FSDP loses its accumulated gradients to an eval() or to a new schedule",
+    silent=True,
+    cause=(
+        "A schedule infers its stages' metadata on its first step, and again whenever it changes between training "
+        "and evaluation. It then clears every gradient of an FSDP module, not just those of its trial run."
+    ),
+    change="The gradients are set aside meanwhile.",
+    affected=Releases("2.12"),
+    patches=(
+        Edit(
+            f"{_PIPELINING}.schedules:_PipelineSchedule._initialize_pp_stages",
+            "set_gradients_aside",
+            before=statement_calling("fork_rng"),
+        ),
+        Edit(
+            f"{_PIPELINING}.stage:PipelineStage._post_metadata_inference_cleanup",
+            "put_gradients_back",
+            after=loop_over("modules"),
+        ),
+    ),
+)

@@ -1,0 +1,14 @@
+from typing import Any
+
+from dtensor_fixes.patching.effects import note_effect
+
+
+def give_no_gradients(self: Any) -> Any:
+    if not self.has_backward:
+        note_effect("v-schedule-eval", "pipeline", "no gradients are handed to the stage before")
+        return ()
+
+
+def take_no_gradients(self: Any) -> None:
+    if not self.has_backward:
+        return

@@ -1,0 +1,16 @@
+"""DualPipeV evaluates two stages that are on one rank."""
+
+import torch
+from torch.distributed.pipelining import PipelineStage
+from torch.distributed.pipelining.schedules import ScheduleDualPipeV
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated
+
+
+@isolated(fake=1)
+def reproduce() -> None:
+    model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)), torch.randn(4, 4)
+    stages = [PipelineStage(layer, index, 2, x.device) for index, layer in enumerate(model)]
+    with torch.no_grad():
+        got = ScheduleDualPipeV(stages, 2, torch.nn.functional.mse_loss).eval(x, target=x)
+        assert_same(got, model(x), "output")

@@ -1,0 +1,16 @@
+"""Two weights that are added up get their own gradients from two microbatches of a split backward pass."""
+
+import torch
+from torch.distributed.pipelining._backward import stage_backward_input, stage_backward_weight
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated
+
+
+@isolated()
+def reproduce() -> None:
+    base, delta = torch.nn.Parameter(torch.randn(4)), torch.nn.Parameter(torch.randn(4))
+    microbatches = [torch.randn(4, requires_grad=True) for _ in range(2)]
+    for x in microbatches:
+        _, groups = stage_backward_input([(x * (base + delta)).sum()], None, [x], iter([base, delta]))
+        stage_backward_weight(iter([base, delta]), groups)
+    assert_same(base.grad, sum(microbatches), "gradient of the first weight")

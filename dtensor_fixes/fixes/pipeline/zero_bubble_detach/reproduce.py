@@ -1,0 +1,21 @@
+"""A split backward pass takes a stage that returns a layer's input, and a view of the layer's output."""
+
+import torch
+from torch.distributed.pipelining._backward import stage_backward_input, stage_backward_weight
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated
+
+
+@isolated()
+def reproduce() -> None:
+    weight, x = torch.nn.Parameter(torch.randn(4)), torch.randn(4, requires_grad=True)
+    output_grads = [torch.randn(4), torch.randn(2, 2)]
+
+    def stage() -> list[torch.Tensor]:
+        hidden = x.sin()
+        return [hidden, (hidden * weight).view(2, 2)]
+
+    (want,) = torch.autograd.grad(stage(), weight, output_grads)
+    _, groups = stage_backward_input(stage(), output_grads, [x], iter([weight]))
+    stage_backward_weight(iter([weight]), groups)
+    assert_same(weight.grad, want, "gradient of the weight")

@@ -1,0 +1,64 @@
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.autograd.graph import GradientEdge, Node
+
+from dtensor_fixes.patching.effects import note_effect
+
+ParamGroup = dict[str, Any]
+
+
+def reused_weights_first(original: list[ParamGroup]) -> list[ParamGroup]:
+    return _with_reused_weights_joined(original)
+
+
+def or_others_need_it(original: bool, param_group: ParamGroup, param_groups: list[ParamGroup]) -> bool:
+    return original or _crosses_other_groups(param_group, param_groups)
+
+
+def with_saved_gradients(
+    original: Callable[[], None], valid_edges: list[GradientEdge], valid_grad_outputs: list[torch.Tensor]
+) -> None:
+    with _pinned_gradients(valid_edges, valid_grad_outputs):
+        original()
+
+
+def _with_reused_weights_joined(groups: list[ParamGroup]) -> list[ParamGroup]:
+    """Groups with several intermediates may overlap, and each would run the nodes between them again."""
+    reused: ParamGroup = {"params": set(), "intermediates": set()}
+    used_once = []
+    for group in groups:
+        if len(group["intermediates"]) > 1:
+            reused["params"] |= group["params"]
+            reused["intermediates"] |= group["intermediates"]
+        else:
+            used_once.append(group)
+    if not reused["params"]:
+        return groups
+    note_effect("zero-bubble-reuse", "stage_backward_weight", "the weights with several uses form one group")
+    return [reused, *used_once]
+
+
+def _crosses_other_groups(group: ParamGroup, groups: list[ParamGroup]) -> bool:
+    """The way from a weight's last use to its first may lead through other layers, whose turn is still to come."""
+    return len(group["grads"]) > 1 and len(groups) > 1
+
+
+@contextlib.contextmanager
+def _pinned_gradients(edges: list[GradientEdge], grads: list[torch.Tensor]) -> Iterator[None]:
+    """Each saved gradient is complete, so what a later node passes down to an earlier one must not be added to it."""
+    saved: dict[Node, dict[int, torch.Tensor]] = {}
+    for edge, grad in zip(edges, grads):
+        saved.setdefault(edge.node, {})[edge.output_nr] = grad
+    with contextlib.ExitStack() as hooks:
+        if len(saved) > 1:
+            for node, by_output in saved.items():
+                hooks.enter_context(node.register_prehook(functools.partial(_saved_gradients, by_output)))
+        yield
+
+
+def _saved_gradients(by_output: dict[int, torch.Tensor], received: tuple[Any, ...]) -> tuple[torch.Tensor | None, ...]:
+    return tuple(by_output.get(output_nr) for output_nr in range(len(received)))
