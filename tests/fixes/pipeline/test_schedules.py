@@ -213,3 +213,25 @@ def test_a_traced_pipeline_passes_on_indices():
     F.mse_loss(plain(x), target).backward()
     for name, weight in stage.submod.named_parameters():
         assert_same(weight.grad, plain.get_parameter(name).grad, f"gradient of {name}")
+
+
+@isolated(gloo=4, own_processes="stages send to each other")
+def test_stages_under_ddp():
+    mesh = make_mesh(2, 2, names=("pp", "dp"))
+    rank, replica = mesh.get_coordinate()
+    for options in ({}, {"gradient_as_bucket_view": True}, {"find_unused_parameters": True}):
+        plain = nn.Sequential(*(nn.Linear(4, 4) for _ in range(4)))
+        split, stages = copy.deepcopy(plain), []
+        for index in LOOPED[rank]:
+            layer = nn.parallel.DistributedDataParallel(split[index], process_group=mesh.get_group("dp"), **options)
+            stages.append(pipelining.PipelineStage(layer, index, 4, torch.device("cpu"), group=mesh.get_group("pp")))
+        schedule = pipelining.ScheduleInterleavedZeroBubble(stages, 2, F.mse_loss)
+        for _ in range(3):
+            x, target = torch.randn(2, 4, 4), torch.randn(2, 4, 4)
+            if rank == 0:
+                schedule.step(x[replica])
+            else:
+                schedule.step(target=target[replica])
+            F.mse_loss(plain(x), target).backward()
+        for index in LOOPED[rank]:
+            assert_same(split[index].weight.grad, plain[index].weight.grad, f"gradient in stage {index} with {options}")

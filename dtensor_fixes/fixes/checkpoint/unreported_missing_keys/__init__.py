@@ -21,7 +21,7 @@ FIX = Fix(
     reports=("pytorch/pytorch#153350",),
     patches=(
         Edit(_LOAD, "drop_keys_not_given", before=statement_calling("_distribute_state_dict")),
-        Edit(_LOAD, "drop_keys_not_broadcast", replace=statement_calling("_broadcast_state_dict")),
+        Edit(_LOAD, "drop_keys_of_other_ranks", before=statement_calling("_broadcast_state_dict")),
         Edit(_LOAD, "always", replace=argument_of(call_of("_broadcast_state_dict"), "strict")),
         Edit(_LOAD, "unless_others_wait", replace=value_of(branch_on("strict"))),
     ),

@@ -1,7 +1,7 @@
-from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from dtensor_fixes.patching.effects import note_effect
 
@@ -13,15 +13,13 @@ def drop_keys_not_given(state_dict: dict[str, Any], local_state_dict: dict[str, 
         del local_state_dict[missing_key]
 
 
-def drop_keys_not_broadcast(
-    original: Callable[[], None], state_dict: dict[str, Any], local_state_dict: dict[str, Any]
-) -> None:
-    model_keys = set(local_state_dict)
-    original()
-    # Only what rank 0 has counts, whatever the other ranks have passed.
-    for unsent_key in model_keys - local_state_dict.keys():
-        note_effect("unreported-missing-keys", "set_model_state_dict", f"'{unsent_key}' is missing")
-        state_dict.pop(unsent_key, None)
+def drop_keys_of_other_ranks(state_dict: dict[str, Any], local_state_dict: dict[str, Any], info: Any) -> None:
+    # Only what rank 0 has counts. What another rank has passed would stand in for a key that it lacks.
+    if dist.get_rank() != 0:
+        for model_key in local_state_dict:
+            state_dict.pop(model_key, None)
+    if dist.get_rank() == 0 and not info.strict and local_state_dict.keys() - state_dict.keys():
+        note_effect("unreported-missing-keys", "set_model_state_dict", "keys that rank 0 lacks are reported")
 
 
 def always() -> bool:

@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.anchors import TOP_LEVEL, argument_of, assignment_to, call_of, return_of, value_of
+from dtensor_fixes.patching.anchors import TOP_LEVEL, argument_of, call_of, return_of, value_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _BACKWARD = "torch.distributed.pipelining._backward"
@@ -21,8 +21,8 @@ FIX = Fix(
     affected=Releases("2.9"),
     patches=(
         Edit(f"{_BACKWARD}:get_param_groups", "reused_weights_first", replace=value_of(return_of(inside=TOP_LEVEL))),
-        Edit(_WEIGHT_STEP, "or_others_need_it", replace=argument_of(call_of("grad"), "retain_graph")),
-        Edit(_WEIGHT_STEP, "with_saved_gradients", Releases("2.9", "2.12"), replace=assignment_to("dweights")),
+        Edit(_WEIGHT_STEP, "with_saved_gradients", Releases("2.9", "2.12"), replace=call_of("grad")),
+        Edit(_WEIGHT_STEP, "or_others_need_it", Releases("2.13"), replace=argument_of(call_of("grad"), "retain_graph")),
     ),
     requires=("zero-bubble-outputs",),
     requires_on=Releases("2.9", "2.11"),

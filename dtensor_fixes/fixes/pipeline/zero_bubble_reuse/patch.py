@@ -1,6 +1,5 @@
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -20,10 +19,16 @@ def or_others_need_it(original: bool, param_group: ParamGroup, param_groups: lis
 
 
 def with_saved_gradients(
-    original: Callable[[], None], valid_edges: list[GradientEdge], valid_grad_outputs: list[torch.Tensor]
-) -> None:
-    with _pinned_gradients(valid_edges, valid_grad_outputs):
-        original()
+    valid_edges: list[GradientEdge],
+    valid_grad_outputs: list[torch.Tensor],
+    weights_edges: tuple[GradientEdge, ...],
+    retain_graph: bool,
+    param_group: ParamGroup,
+    param_groups: list[ParamGroup],
+) -> tuple[torch.Tensor, ...]:
+    return _weight_gradients(
+        valid_edges, valid_grad_outputs, weights_edges, retain_graph or _crosses_other_groups(param_group, param_groups)
+    )
 
 
 def _with_reused_weights_joined(groups: list[ParamGroup]) -> list[ParamGroup]:
@@ -47,8 +52,9 @@ def _crosses_other_groups(group: ParamGroup, groups: list[ParamGroup]) -> bool:
     return len(group["grads"]) > 1 and len(groups) > 1
 
 
-@contextlib.contextmanager
-def _pinned_gradients(edges: list[GradientEdge], grads: list[torch.Tensor]) -> Iterator[None]:
+def _weight_gradients(
+    edges: list[GradientEdge], grads: list[torch.Tensor], weights: tuple[GradientEdge, ...], retain_graph: bool
+) -> tuple[torch.Tensor, ...]:
     """Each saved gradient is complete, so what a later node passes down to an earlier one must not be added to it."""
     saved: dict[Node, dict[int, torch.Tensor]] = {}
     for edge, grad in zip(edges, grads):
@@ -57,7 +63,7 @@ def _pinned_gradients(edges: list[GradientEdge], grads: list[torch.Tensor]) -> I
         if len(saved) > 1:
             for node, by_output in saved.items():
                 hooks.enter_context(node.register_prehook(functools.partial(_saved_gradients, by_output)))
-        yield
+        return torch.autograd.grad(edges, weights, grads, retain_graph=retain_graph)
 
 
 def _saved_gradients(by_output: dict[int, torch.Tensor], received: tuple[Any, ...]) -> tuple[torch.Tensor | None, ...]:
