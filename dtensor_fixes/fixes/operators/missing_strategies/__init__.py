@@ -1,4 +1,5 @@
 from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.sharding.cuda_ops import ATTENTION
 from dtensor_fixes.sharding.kinds import MISSING_STRATEGIES, PROPAGATOR, STRATEGIES, Stage, Step
 
 _POINTWISE = aten("""
@@ -35,11 +36,9 @@ _RESAMPLING = aten("""
     _upsample_nearest_exact2d_backward _upsample_nearest_exact3d _upsample_nearest_exact3d_backward
     _upsample_bilinear2d_aa _upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa _upsample_bicubic2d_aa_backward
 """)
-_BATCH_NORMS = aten("""
-    native_batch_norm native_batch_norm_backward _native_batch_norm_legit _native_batch_norm_legit_no_training
-    _batch_norm_with_update
+_CPU_ATTENTION = aten("""
+    _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
 """)
-_ATTENTION = aten("_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward")
 _GROUP_NORMS = aten("native_group_norm.default native_group_norm_backward.default")
 
 FIX = Fix(
@@ -65,8 +64,8 @@ FIX = Fix(
         Entry(MISSING_STRATEGIES, "sorted_search", aten("searchsorted.Tensor")),
         Entry(MISSING_STRATEGIES, "by_sample", _SPATIAL),
         Step(Stage.REVIEW, "has_no_plane", _SPATIAL + _RESAMPLING),
-        Entry(MISSING_STRATEGIES, "attention", _ATTENTION),
-        Step(Stage.REVIEW, "has_no_channel", _ATTENTION + _BATCH_NORMS),
+        Entry(MISSING_STRATEGIES, "attention", _CPU_ATTENTION),
+        Step(Stage.REVIEW, "has_no_channel", _CPU_ATTENTION + ATTENTION),
         Entry(MISSING_STRATEGIES, "group_norm", _GROUP_NORMS),
         Step(Stage.AMEND, "with_local_batch_size", aten("native_group_norm.default"), releases=Releases("2.9", "2.12")),
         Step(
