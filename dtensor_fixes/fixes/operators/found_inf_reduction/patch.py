@@ -1,0 +1,62 @@
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor._api import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+from torch.distributed.tensor.placement_types import Partial, Replicate
+from torch.utils._python_dispatch import _disable_current_modes
+
+from dtensor_fixes.patching.effects import note_effect
+
+MeshDims = tuple[DeviceMesh, tuple[int, ...]]
+
+
+def found_inf_reduce_handler(op_call: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    grads, found_inf, inv_scale = args
+    found_inf = _local_part(found_inf)
+    op_call([_local_part(grad) for grad in grads], found_inf, _local_part(inv_scale))
+
+    meta = TensorMeta(found_inf.shape, found_inf.stride(), found_inf.dtype)
+    for mesh, mesh_dims in _widest(_sharing_out(grads)):
+        if any(_is_missed_by_first(grads[0], mesh, mesh_dim) for mesh_dim in mesh_dims):
+            note_effect("found-inf-reduction", op_call, "reduced over more ranks than share out the first gradient")
+        placements = tuple(Partial("max") if dim in mesh_dims else Replicate() for dim in range(mesh.ndim))
+        flags = DTensor(found_inf, DTensorSpec(mesh, placements, meta), requires_grad=False)
+        found_inf.copy_(flags.full_tensor())
+
+
+def _local_part(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+
+
+def _is_missed_by_first(first: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> bool:
+    return not isinstance(first, DTensor) or first.device_mesh != mesh or first.placements[mesh_dim].is_replicate()
+
+
+def _sharing_out(grads: list[torch.Tensor]) -> list[MeshDims]:
+    """Each mesh that this rank is on, with the dimensions along which the ranks hold different parts of a gradient."""
+    dims_by_mesh: dict[DeviceMesh, set[int]] = {}
+    for grad in grads:
+        if isinstance(grad, DTensor):
+            mesh_dims = dims_by_mesh.setdefault(grad.device_mesh, set())
+            mesh_dims.update(dim for dim, placement in enumerate(grad.placements) if not placement.is_replicate())
+    return [(mesh, tuple(sorted(dims))) for mesh, dims in dims_by_mesh.items() if mesh.get_coordinate() is not None]
+
+
+def _widest(candidates: list[MeshDims]) -> list[MeshDims]:
+    """Leaves out those whose ranks another reaches too, as FSDP + TP does those of FSDP alone."""
+    if len(candidates) == 1:
+        return candidates
+    reached = {candidate: _ranks_reached(*candidate) for candidate in candidates}
+    kept: list[MeshDims] = []
+    for candidate in sorted(candidates, key=lambda each: len(reached[each]), reverse=True):
+        if not any(reached[candidate] <= reached[wider] for wider in kept):
+            kept.append(candidate)
+    return kept
+
+
+def _ranks_reached(mesh: DeviceMesh, mesh_dims: tuple[int, ...]) -> set[int]:
+    index = tuple(slice(None) if dim in mesh_dims else own for dim, own in enumerate(mesh.get_coordinate()))
+    with _disable_current_modes():
+        return set(mesh.mesh[index].flatten().tolist())

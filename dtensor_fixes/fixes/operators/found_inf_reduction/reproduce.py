@@ -1,0 +1,13 @@
+import torch
+from torch.distributed.tensor import Shard, distribute_tensor
+
+from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
+
+
+@isolated(gloo=2)
+def reproduce() -> None:
+    mesh, overflowed = make_mesh(2), torch.tensor([1.0, 1.0, 1.0, torch.inf])
+    grads = [distribute_tensor(torch.ones(4), mesh), distribute_tensor(overflowed, mesh, [Shard(0)])]
+    found_inf = torch.zeros(())
+    torch._amp_foreach_non_finite_check_and_unscale_(grads, found_inf, torch.ones(()))
+    assert_same(found_inf, torch.ones(()), "found_inf")
