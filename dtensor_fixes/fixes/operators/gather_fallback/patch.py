@@ -56,7 +56,8 @@ def run_replicated(op: torch._ops.OpOverload, args: Any, kwargs: dict[str, Any])
         return NotImplemented
     [mesh], written = meshes, written_tensors(op, args, kwargs)
     # An op returns the tensors that it says it writes to, and a plain one cannot be returned as a DTensor.
-    if op._schema.is_mutable and not all(isinstance(tensor, DTensor) for tensor in written):
+    returns_written = op._schema.is_mutable and op._schema.returns
+    if returns_written and not all(isinstance(tensor, DTensor) for tensor in written):
         return NotImplemented
     written = [tensor for tensor in written if isinstance(tensor, DTensor)]
     if mesh.get_coordinate() is None:
