@@ -17,6 +17,7 @@ from dtensor_fixes.reproducers.harness import isolated
 from dtensor_fixes.sharding.shard_sizes import local_shape
 from dtensor_fixes.sharding.strategies import has_strategy
 from tests.cuda_ops.calls import FAMILIES, on_each_mesh_dim
+from tests.releases import needs_torch
 
 aten = torch.ops.aten
 
@@ -128,7 +129,7 @@ def plan_of(call, mesh):
 
 
 def write_plans(family, shape, path):
-    with mock.patch.object(torch.cuda, "is_initialized", return_value=True):  # Or torch 2.9 looks for a GPU to select.
+    with mock.patch.object(torch.cuda, "is_initialized", return_value=True):  # Or the mesh may look for a GPU.
         mesh = init_device_mesh("cuda", shape)
     calls = [call for call in FAMILIES[family]() if call.mesh_ndim == mesh.ndim]
     # The tracker of random ops reads the state of a GPU's generator.
@@ -136,6 +137,7 @@ def write_plans(family, shape, path):
         path.write_text("\n".join(f"{call}: {plan_of(call, mesh)}" for call in calls))
 
 
+@needs_torch("2.10", "copying a fake CUDA tensor needs a driver")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_first_rank_and_the_last_make_the_same_sound_plans(family, tmp_path):
     for ranks, shape in [(3, (3,)), (4, (2, 2))]:
