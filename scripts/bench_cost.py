@@ -1,7 +1,6 @@
 """What the package costs a job: `python -m scripts.bench_cost [--torchtitan]`."""
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -11,42 +10,47 @@ from pathlib import Path
 
 from scripts.titan.launch import launch
 
-# Torch's import varies by more from run to run than the hook adds, so the hook is timed directly.
-TIME_IMPORTS = """
+IMPORT_PACKAGE = """
 import time
-start = time.perf_counter()
+start = time.process_time()
 import dtensor_fixes
-seconds = {"package": time.perf_counter() - start}
-hook = dtensor_fixes._PATCHER._hook
-patch, in_hook = hook._on_import, []
-
-def timed_patch():
-    start = time.perf_counter()
-    patch()
-    in_hook.append(time.perf_counter() - start)
-
-hook._on_import = timed_patch
-start = time.perf_counter()
-import torch
-seconds["in torch"] = sum(in_hook)
+print(time.process_time() - start)
+"""
+IMPORT_TORCH = """
+import os, time
+{package}
+start = time.process_time()
 import torch.distributed.tensor
-seconds["added"] = sum(in_hook)
-seconds["stock"] = time.perf_counter() - start - sum(in_hook)
-import json
-print(json.dumps(seconds))
+print(time.process_time() - start, flush=True)
+os._exit(0)
 """
 
 
-def report_imports(runs: int = 11) -> None:
+def cpu_seconds(*programs: str) -> list[float]:
+    """They run at the same time on one core, and so meet the same changes in the machine's speed."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    command = [sys.executable, "-c", TIME_IMPORTS]
-    samples = [json.loads(subprocess.check_output(command, env=environment)) for _ in range(runs + 1)][1:]
-    ms = {name: 1000 * statistics.median(sample[name] for sample in samples) for name in samples[0]}
-    print(f"import dtensor_fixes: {ms['package']:.1f} ms")
-    print(
-        f"added to import torch.distributed.tensor: {ms['added']:.1f} ms, of which {ms['in torch']:.1f} ms in import "
-        f"torch; {1 + ms['added'] / ms['stock']:.3f}x stock's {ms['stock']:.0f} ms"
-    )
+    core = {max(os.sched_getaffinity(0))}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", program],
+            env=environment,
+            stdout=subprocess.PIPE,
+            preexec_fn=lambda: os.sched_setaffinity(0, core),
+        )
+        for program in programs
+    ]
+    return [float(process.communicate()[0]) for process in processes]
+
+
+def report_imports(turns: int) -> None:
+    package = statistics.median(cpu_seconds(IMPORT_PACKAGE)[0] for _ in range(11))
+    print(f"import dtensor_fixes: {1000 * package:.1f} ms")
+    programs = [IMPORT_TORCH.format(package=line) for line in ("", "import dtensor_fixes")]
+    pairs = [cpu_seconds(*programs) for _ in range(turns)]
+    ratios = [patched / stock for stock, patched in pairs]
+    stock_ms = 1000 * statistics.median(stock for stock, _ in pairs)
+    spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+    print(f"import torch.distributed.tensor: {statistics.median(ratios):.3f}x ({spread}) stock's {stock_ms:.0f} ms")
 
 
 def report_training_steps() -> None:
@@ -66,9 +70,10 @@ def report_audited_steps() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--torchtitan", action="store_true", help="time training steps too; needs torchtitan")
-    with_torchtitan = parser.parse_args().torchtitan
-    report_imports()
-    if with_torchtitan:
+    parser.add_argument("--turns", type=int, default=7, help="of importing torch (default: %(default)s)")
+    options = parser.parse_args()
+    report_imports(options.turns)
+    if options.torchtitan:
         report_training_steps()
         report_audited_steps()
 

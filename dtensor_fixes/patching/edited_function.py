@@ -11,28 +11,23 @@ import sys
 from types import CodeType, FunctionType
 from typing import Any
 
+from dtensor_fixes.patching.places import nodes_in
 from dtensor_fixes.patching.provenance import function_defined_in, has_code_from_its_file
 from dtensor_fixes.patching.record import Edit, Target
-from dtensor_fixes.patching.site import Layer, distinct
+from dtensor_fixes.patching.site import Layer, distinct, owner_and_name
 from dtensor_fixes.patching.source import definition_in
-from dtensor_fixes.patching.splice import ORIGINAL, check_fit, rename, splice, variables_of
+from dtensor_fixes.patching.splice import ORIGINAL, rename, splice, variables_of
 
 
 class EditedFunction:
+    """`add` and `remove` only take note, so that a function which many fixes edit is compiled once for them all."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.module, _, self._qualname = target.partition(":")
         self.layers: list[Layer] = []
         # With its stock code. Earlier ones are from before a reload, and may still be in use.
         self._functions: dict[FunctionType, CodeType] = {}
-        self._codes: dict[tuple[FunctionType, tuple[Any, ...]], CodeType] = {}
-
-    def check_fit(self, layers: list[Layer]) -> None:
-        """For a fix that is forced. Recognition, or the recording of fingerprints, has checked the others."""
-        tree = definition_in(sys.modules[self.module].__file__ or "", self._qualname)
-        for layer in layers:
-            assert isinstance(layer.patch, Edit)
-            check_fit(tree, layer.patch, _definition_of(layer))
 
     def intruder(self) -> str | None:
         """Describes what stands in the function's place, if that does not lead to it."""
@@ -45,34 +40,36 @@ class EditedFunction:
         return bool(self.layers) and self._find() not in (None, *self._functions)
 
     def add(self, layers: list[Layer]) -> None:
-        """In one swap, since the edits of a fix rely on each other and another thread may be calling."""
         if (function := self._find()) is not None:
             self._functions.setdefault(function, function.__code__)
         if not self._functions:
             raise LookupError(f"nothing leads to the code of {self.target}")
-        self._set_layers([*(other for other in self.layers if other not in layers), *layers])
+        self.layers = [*(other for other in self.layers if other not in layers), *layers]
 
     def remove(self, fix_id: str) -> None:
-        self._set_layers([layer for layer in self.layers if layer.fix_id != fix_id])
+        self.layers = [layer for layer in self.layers if layer.fix_id != fix_id]
 
-    def _set_layers(self, layers: list[Layer]) -> None:
-        # Code that another library has swapped in since is left as it is.
-        functions, edits = list(filter(has_code_from_its_file, self._functions)), distinct(layers)
-        codes = [self._code_with(function, edits) for function in functions]
-        for function, code in zip(functions, codes):
-            function.__code__ = code
-        self.layers = layers
+    def code_with(self, layers: list[Layer]) -> dict[FunctionType, CodeType]:
+        """The code to swap in. Code that another library has swapped in since is left as it is."""
+        codes = {}
+        for function in filter(has_code_from_its_file, self._functions):
+            stock = self._functions[function]
+            codes[function] = self._compile(function, stock, distinct(layers)) if layers else stock
+        return codes
 
-    def _code_with(self, function: FunctionType, layers: list[Layer]) -> CodeType:
-        """Many fixes bring the same edits, and compiling those again for each would slow the import."""
-        key = function, tuple((layer.patch, layer.code) for layer in layers)
-        if layers and key not in self._codes:
-            self._codes[key] = self._compile(function, self._functions[function], layers)
-        return self._codes[key] if layers else self._functions[function]
+    def fix_to_blame(self) -> str:
+        """For edits that do not compile: the first fix whose edits do not go with those of the fixes before it."""
+        fix_ids = list(dict.fromkeys(layer.fix_id for layer in self.layers))
+        for count, fix_id in enumerate(fix_ids[:-1], start=1):
+            try:
+                self.code_with([layer for layer in self.layers if layer.fix_id in fix_ids[:count]])
+            except Exception:
+                return fix_id
+        return fix_ids[-1]
 
     def _attribute(self) -> Any:
-        *classes, name = self._qualname.split(".")
-        return vars(functools.reduce(getattr, classes, sys.modules[self.module])).get(name)
+        owner, name = owner_and_name(self.target)
+        return vars(owner).get(name)
 
     def _find(self) -> FunctionType | None:
         return function_defined_in(sys.modules[self.module], self._qualname.rpartition(".")[2], self._attribute())
@@ -81,25 +78,24 @@ class EditedFunction:
         tree, edits = definition_in(function.__globals__["__file__"], self._qualname), []
         for layer in layers:
             assert isinstance(layer.patch, Edit)
-            if (code := _definition_of(layer)) is not None:
-                _lend_globals(code, layer.code, function, stock)
-                _number_lines_after_file(code, layer, stock.co_filename)
+            code = None
+            if layer.code is not None:
+                code = definition_in(layer.code.__globals__["__file__"], layer.code.__name__)
+                nodes = nodes_in(code.body)
+                _lend_globals(code, nodes, layer.code, function, stock)
+                _number_lines_after_file(code, nodes, layer, stock.co_filename)
             edits.append((layer.patch, code))
         splice(tree, edits)
         return _code_like(stock, tree, class_name=self._qualname.rpartition(".")[0])
 
 
-def _definition_of(layer: Layer) -> ast.FunctionDef | None:
-    return definition_in(layer.code.__globals__["__file__"], layer.code.__name__) if layer.code else None
-
-
-def _lend_globals(code: ast.FunctionDef, ours: Any, function: FunctionType, stock: CodeType) -> None:
+def _lend_globals(code: ast.FunctionDef, nodes: list[Any], ours: Any, function: FunctionType, stock: CodeType) -> None:
     """The code will run with the target's globals, so the names that mean something else there get a prefix.
 
     They stay after a revert, since another thread may still be running the edited code.
     """
     own = {ORIGINAL, *variables_of([code.args, *code.body])}
-    used = {node.id for statement in code.body for node in ast.walk(statement) if isinstance(node, ast.Name)} - own
+    used = {node.id for node in nodes if isinstance(node, ast.Name)} - own
     meanings = {name: ours.__globals__.get(name, getattr(builtins, name, None)) for name in used}
     theirs, their_variables = function.__globals__, {*stock.co_varnames, *stock.co_cellvars, *stock.co_freevars}
     foreign = {
@@ -108,7 +104,7 @@ def _lend_globals(code: ast.FunctionDef, ours: Any, function: FunctionType, stoc
         if name in their_variables or theirs.get(name, getattr(builtins, name, None)) is not value
     }
     prefix = f"_{ours.__module__.replace('.', '_')}_"
-    rename(code, foreign, prefix)
+    rename(nodes, foreign, prefix)
     theirs.update({prefix + name: value for name, value in foreign.items()})
 
 
@@ -121,10 +117,14 @@ def _shift_of(filename: str, source: str, first: int, last: int, fix_id: str) ->
     return shift
 
 
-def _number_lines_after_file(code: ast.FunctionDef, layer: Layer, filename: str) -> None:
+def _number_lines_after_file(code: ast.FunctionDef, nodes: list[Any], layer: Layer, filename: str) -> None:
     """Code has one file. So upstream's lines keep their numbers, and tracebacks find ours after the last of them."""
     source = layer.code.__globals__["__file__"]
-    ast.increment_lineno(code, _shift_of(filename, source, code.lineno, code.end_lineno, layer.fix_id))
+    shift = _shift_of(filename, source, code.lineno, code.end_lineno, layer.fix_id)
+    for node in nodes:
+        if hasattr(node, "lineno"):
+            node.lineno += shift
+            node.end_lineno += shift
 
 
 def _code_like(stock: CodeType, tree: ast.FunctionDef, class_name: str) -> CodeType:

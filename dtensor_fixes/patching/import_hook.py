@@ -40,10 +40,10 @@ class ImportHook:
 
     def has_run(self, module: str) -> bool:
         """Whether the module and its packages have run to their end, so that this thread can use them at once."""
-        return all(
-            sys.modules.get(name) is not None and (not is_importing(name) or name in self._imports.reporting)
-            for name in lineage(module)
-        )
+        for name in lineage(module):
+            if sys.modules.get(name) is None or (is_importing(name) and name not in self._imports.reporting):
+                return False
+        return True
 
     def wait_for_other_threads(self) -> None:
         """Returns once no other thread is in the middle of importing a watched module."""

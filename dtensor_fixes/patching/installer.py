@@ -41,11 +41,13 @@ class Installer:
         self.installed: dict[str, list[Layer]] = {}
         self._sites: dict[tuple[type, Target], Site | EditedFunction] = {}
         self._entries = TableEntries()
-        self._changed: set[Site | EditedFunction] = set()
+        # What `swap_code` and `publish` have yet to bring up to date.
+        self._uncompiled: dict[EditedFunction, None] = {}
+        self._changed: set[Site] = set()
         self._caches_are_stale = False
 
     def install(self, fix_id: str, layers: list[Layer], force: bool) -> str | None:
-        """Installs every layer, or none and returns why."""
+        """Installs every layer, or none and returns why. Edits take effect in `swap_code`."""
         was_installed = fix_id in self.installed
         self.installed[fix_id] = layers
         try:
@@ -62,9 +64,7 @@ class Installer:
                 else:
                     layers_by_site.setdefault(self._site_of(layer), []).append(layer)
             for site, own_layers in layers_by_site.items():
-                if force and isinstance(site, EditedFunction):
-                    site.check_fit(own_layers)
-                self._changed.add(site)
+                self._note_change(site)
                 site.add(own_layers)
         except BaseException as error:
             self.uninstall(fix_id)
@@ -79,15 +79,31 @@ class Installer:
         for site in self._sites_of(fix_id):
             if any(layer.fix_id == fix_id for layer in site.layers):
                 site.remove(fix_id)
-                self._changed.add(site)
+                self._note_change(site)
         del self.installed[fix_id]
+
+    def swap_code(self) -> dict[str, str]:
+        """Puts the edits of a batch of fixes in force. Or it changes nothing, and returns the fix that is in the way.
+
+        A function changes in one swap, since the edits of a fix rely on each other and another thread may be calling.
+        """
+        codes = {}
+        for edited in self._uncompiled:
+            try:
+                codes.update(edited.code_with(edited.layers))
+            except Exception as error:
+                return {edited.fix_to_blame(): f"applying it raised {type(error).__name__}: {error}"}
+        for function, code in codes.items():
+            function.__code__ = code
+        self._uncompiled.clear()
+        return {}
 
     def publish(self, imported_since: Callable[[str], set[str]]) -> None:
         """Brings aliases and caches up to date, once for a batch of fixes.
 
         `imported_since(module)` names the modules that may have taken a function from `module`.
         """
-        changed, self._changed = [site for site in self._changed if isinstance(site, Site)], set()
+        changed, self._changed = self._changed, set()
         if not self._caches_are_stale:
             return
         self._caches_are_stale = False
@@ -115,9 +131,18 @@ class Installer:
         patched = dict.fromkeys(_describe(layer.patch) for layer in self.installed[fix_id])
         return Status(fix_id, State.APPLIED, f"{match}: {', '.join(patched)}{''.join(wrapped)}")
 
+    def _note_change(self, site: Site | EditedFunction) -> None:
+        if isinstance(site, Site):
+            self._changed.add(site)
+        else:
+            self._uncompiled[site] = None
+
     def _site_of(self, layer: Layer) -> Site | EditedFunction:
         kind = EditedFunction if isinstance(layer.patch, Edit) else Site
-        return self._sites.setdefault((kind, layer.patch.target), kind(layer.patch.target))
+        key = kind, layer.patch.target
+        if key not in self._sites:
+            self._sites[key] = kind(layer.patch.target)
+        return self._sites[key]
 
     def _sites_of(self, fix_id: str) -> list[Site | EditedFunction]:
         layers = [layer for layer in self.installed[fix_id] if not isinstance(layer.patch, Entry)]

@@ -209,9 +209,34 @@ class Patcher:
 
     def _commit(self, reloaded: set[Target]) -> list[Status]:
         """Returns the new status of each fix that was installed or removed."""
-        installer, changed = self._installer, []
+        installer = self._installer
         if installer is None:
             return []
+        were_installed = set(installer.installed)
+        changed = self._install_and_remove(installer, reloaded)
+        try:
+            while obstacles := installer.swap_code():
+                self._obstacles.update(obstacles)
+                changed += self._install_and_remove(installer, reloaded=set())
+        except BaseException:  # After an interrupt, no fix may be left in force without its edits.
+            for fix_id in installer.installed.keys() - were_installed:
+                installer.uninstall(fix_id)
+            raise
+        changed = list({fix.id: fix for fix in changed}.values())
+        try:
+            installer.publish(self._hook.imported_since)
+        except Exception as error:
+            # Aliases or caches may now disagree with the new patches, so those come out again.
+            for fix in filter(self._is_installed, changed):
+                installer.uninstall(fix.id)
+                self._obstacles[fix.id] = f"updating torch's aliases and caches raised {type(error).__name__}: {error}"
+            installer.swap_code()
+            with contextlib.suppress(Exception):  # Aliases are restored first; the caches would fail as before.
+                installer.publish(self._hook.imported_since)
+        return [self._status_of(fix) for fix in changed]
+
+    def _install_and_remove(self, installer: Installer, reloaded: set[Target]) -> list[Fix]:
+        changed = []
         for fix in self._fixes:
             layers = self._loaded.get(fix.id)
             if layers is None:
@@ -225,16 +250,7 @@ class Patcher:
                     self._obstacles[fix.id] = obstacle
                 else:
                     changed.append(fix)
-        try:
-            installer.publish(self._hook.imported_since)
-        except Exception as error:
-            # Aliases or caches may now disagree with the new patches, so those come out again.
-            for fix in filter(self._is_installed, changed):
-                installer.uninstall(fix.id)
-                self._obstacles[fix.id] = f"updating torch's aliases and caches raised {type(error).__name__}: {error}"
-            with contextlib.suppress(Exception):  # Aliases are restored first; the caches would fail as before.
-                installer.publish(self._hook.imported_since)
-        return [self._status_of(fix) for fix in changed]
+        return changed
 
     def _is_installed(self, fix: Fix) -> bool:
         return self._installer is not None and fix.id in self._installer.installed

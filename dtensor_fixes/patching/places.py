@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from dtensor_fixes.patching.anchors import END, START, TOP_LEVEL, Anchor
 
@@ -39,8 +40,35 @@ def statements_in(block: Iterable[ast.AST]) -> Iterator[ast.stmt]:
     for node in block:
         if isinstance(node, ast.stmt):
             yield node
-        for field in ("body", "handlers", "cases", "orelse", "finalbody"):
-            yield from statements_in(getattr(node, field, ()))
+        if below := blocks_below(node):
+            yield from statements_in(below)
+
+
+def blocks_below(node: ast.AST) -> list[ast.AST]:
+    """The statements, handlers and cases directly inside a compound statement."""
+    if not hasattr(node, "body") and not isinstance(node, ast.Match):
+        return []
+    fields = ("body", "handlers", "cases", "orelse", "finalbody")
+    return [child for field in fields for child in getattr(node, field, ())]
+
+
+def nodes_in(block: Sequence[ast.AST]) -> list[Any]:
+    """As `ast.walk` for each, in a third of its time. Edits are made while torch is being imported."""
+    nodes = list(block)
+    for node in nodes:
+        nodes += children_of(node)
+    return nodes
+
+
+def children_of(node: ast.AST) -> list[ast.AST]:
+    children = []
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if type(value) is list:
+            children += [item for item in value if isinstance(item, ast.AST)]
+        elif field != "ctx" and isinstance(value, ast.AST):
+            children.append(value)
+    return children
 
 
 def _places(function: ast.FunctionDef, anchor: Anchor) -> Iterator[ast.stmt | ast.expr]:
@@ -76,26 +104,31 @@ def _is_named(statement: ast.stmt, anchor: Anchor) -> bool:
         return any(handler.type and _name_of(handler.type) == anchor.name for handler in statement.handlers)
     if anchor.kind == "assignment to":
         targets = getattr(statement, "targets", None) or [statement.target]  # type: ignore[attr-defined]
-        return any(ast.unparse(part) == anchor.name for target in targets for part in getattr(target, "elts", [target]))
+        return any(
+            _spelling_of(part) == anchor.name for target in targets for part in getattr(target, "elts", [target])
+        )
     return True
+
+
+def _spelling_of(target: ast.expr) -> str:
+    return target.id if isinstance(target, ast.Name) else ast.unparse(target)
 
 
 def _header_of(statement: ast.stmt) -> list[ast.AST]:
     """Its own expressions, without the statements below it."""
-    return [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem)]
+    return [child for child in children_of(statement) if isinstance(child, ast.expr | ast.withitem)]
 
 
 def _calls_in(statement: ast.stmt, name: object) -> Iterator[ast.Call]:
-    for expression in _header_of(statement):
-        for node in ast.walk(expression):
-            if isinstance(node, ast.Call) and _name_of(node.func) == name:
-                yield node
+    for node in nodes_in(_header_of(statement)):
+        if isinstance(node, ast.Call) and _name_of(node.func) == name:
+            yield node
 
 
 def _mentions(expressions: list[ast.AST], anchor: Anchor) -> bool:
     if not anchor.using and not anchor.without:
         return True
-    names = {_name_of(node) for expression in expressions for node in ast.walk(expression)}
+    names = set(map(_name_of, nodes_in(expressions)))
     return names.issuperset(anchor.using.split()) and names.isdisjoint(anchor.without.split())
 
 

@@ -61,6 +61,11 @@ def recognize_installed(catalog: Catalog, fix: Fix, force: bool = False) -> Verd
         observed = {target: observe(root, target, known.get(target, {})) for target in fix.targets}
         version = installed_version(fix.library)
         verdict = recognize(fix, known, observed, version, functools.partial(unmet_needs_in, catalog, fix, root), force)
+        if verdict.reason == FORCED:
+            # Forcing waives what is only a precaution. An edit with no place cannot be made at all.
+            misfits = [misfit for patch in verdict.patches for misfit in _misfits(catalog, fix, root, patch)]
+            if misfits:
+                return Verdict(State.UNRECOGNIZED, "; ".join(misfits))
     except (OSError, ValueError) as error:
         return Verdict(State.UNRECOGNIZED, f"its fingerprints or its targets cannot be read: {error}")
     # A nightly that takes the patches of the release before it needs what that release needs.
@@ -71,8 +76,12 @@ def recognize_installed(catalog: Catalog, fix: Fix, force: bool = False) -> Verd
 def unmet_needs_in(catalog: Catalog, fix: Fix, root: str, patch: Patch) -> list[str]:
     """What the patch relies on beside its target's signature, and the source under `root` lacks."""
     problems = [f"{attribute} is missing" for attribute in patch.reads if not has_attribute(root, attribute)]
+    return problems + _misfits(catalog, fix, root, patch)
+
+
+def _misfits(catalog: Catalog, fix: Fix, root: str, patch: Patch) -> list[str]:
     if not isinstance(patch, Edit):
-        return problems
+        return []
     from dtensor_fixes.patching.places import EditError
     from dtensor_fixes.patching.splice import check_fit
 
@@ -82,8 +91,8 @@ def unmet_needs_in(catalog: Catalog, fix: Fix, root: str, patch: Patch) -> list[
     try:
         check_fit(definition_in(module_file(root, module) or "", qualname), patch, code)
     except (EditError, LookupError, FileNotFoundError) as error:
-        problems.append(str(error) if isinstance(error, EditError) else f"{patch.target} is missing")
-    return problems
+        return [str(error) if isinstance(error, EditError) else f"{patch.target} is missing"]
+    return []
 
 
 def recognize(

@@ -78,8 +78,8 @@ class Binding:
 class Site:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.module, _, self._qualname = target.partition(":")
-        self.is_method = "." in self._qualname
+        self.module, _, qualname = target.partition(":")
+        self.is_method = "." in qualname
         self.layers: list[Layer] = []
         # The last binding is current. Earlier ones are from before a reload, and their classes may still be in use.
         self._bindings: list[Binding] = []
@@ -89,7 +89,7 @@ class Site:
         """Describes the foreign function that stands where the library's own, or our entry point, should."""
         if self._is_bound():
             return None
-        owner, name = self._resolve()
+        owner, name = owner_and_name(self.target)
         if name not in vars(owner):
             return "nothing: it has been deleted"
         live = _unwrap_descriptor(vars(owner)[name])
@@ -112,7 +112,7 @@ class Site:
         others = [other for other in self.layers if other is not layer]
         if isinstance(layer.patch, Replace) and any(isinstance(other.patch, Replace) for other in others):
             raise ValueError(f"two fixes replace {self.target}; one of them must edit or wrap it")
-        owner, name = self._resolve()
+        owner, name = owner_and_name(self.target)
         was_reset = any(binding.owner is owner and binding.live is binding.original for binding in self._bindings)
         if not self._is_bound() and not was_reset:
             self._bindings.append(Binding(owner, name))
@@ -146,13 +146,16 @@ class Site:
     def _is_bound(self) -> bool:
         return (
             bool(self._bindings)
-            and self._bindings[-1].owner is self._resolve()[0]
+            and self._bindings[-1].owner is owner_and_name(self.target)[0]
             and self._bindings[-1].is_reachable()
         )
 
-    def _resolve(self) -> tuple[Any, str]:
-        *classes, name = self._qualname.split(".")
-        return functools.reduce(getattr, classes, sys.modules[self.module]), name
+
+def owner_and_name(target: Target) -> tuple[Any, str]:
+    """The module or the class that has the target as an attribute, and the name of that."""
+    module, _, qualname = target.partition(":")
+    *classes, name = qualname.split(".")
+    return functools.reduce(getattr, classes, sys.modules[module]), name
 
 
 def distinct(layers: list[Layer]) -> list[Layer]:

@@ -14,6 +14,8 @@ import re
 import sys
 from typing import NamedTuple
 
+_DEFINITION = re.compile(r"(?P<indent>[ \t]*)(?P<keyword>def|class) +(?P<name>\w+)")
+
 
 class FunctionSource(NamedTuple):
     """A `def` with its decorators. `start` and `end` index the text of its file."""
@@ -46,10 +48,10 @@ def find_function(text: str, qualname: str) -> FunctionSource | None:
         scope = _class_body(text, class_name)
         if scope is None:
             return None
-        indent = min((indent for _, indent in _statements(text, r"def +\w", *scope)), default=0)
+        indent = min((indent for _, indent in _definitions(text, "def", "", *scope)), default=0)
     else:
         scope, indent = (0, len(text)), 0
-    lines = [line for line, depth in _statements(text, rf"def +{name} *\(", *scope) if depth == indent]
+    lines = [line for line, depth in _definitions(text, "def", name, *scope) if depth == indent]
     return _parse_function(text, lines[-1], indent) if lines else None
 
 
@@ -61,7 +63,7 @@ def definition_in(path: str, qualname: str) -> ast.FunctionDef:
     return found.node
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=32)
 def _read(path: str) -> str:
     with open(path, encoding="utf-8") as file:
         return file.read()
@@ -81,7 +83,7 @@ def has_attribute(root: str, attribute: str) -> bool:
 
 
 def _class_body(text: str, name: str) -> tuple[int, int] | None:
-    classes = _statements(text, rf"class +{name}\b", 0, len(text))
+    classes = _definitions(text, "class", name, 0, len(text))
     if not classes:
         return None
     start, indent = classes[-1]
@@ -89,13 +91,18 @@ def _class_body(text: str, name: str) -> tuple[int, int] | None:
     return start, following.start() if following else len(text)
 
 
-def _statements(text: str, pattern: str, start: int, end: int) -> list[tuple[int, int]]:
-    """The position and the indentation of each line that begins with `pattern`."""
+def _definitions(text: str, keyword: str, name: str, start: int, end: int) -> list[tuple[int, int]]:
+    """The position and the indentation of each line that defines `name`, or else any name, with that keyword.
+
+    Compiling a pattern for each name would take longer than the search.
+    """
     found = []
-    for match in re.compile(pattern).finditer(text, start, end):
-        line = text.rfind("\n", 0, match.start()) + 1
-        if not text[line : match.start()].strip():
-            found.append((line, match.start() - line))
+    while (position := text.find(name or keyword, start, end)) >= 0:
+        line = text.rfind("\n", 0, position) + 1
+        match = _DEFINITION.match(text, line)
+        if match and match["keyword"] == keyword and name in ("", match["name"]):
+            found.append((line, len(match["indent"])))
+        start = text.find("\n", position) + 1 or end
     return found
 
 

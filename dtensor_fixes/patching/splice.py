@@ -15,7 +15,15 @@ import ast
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from dtensor_fixes.patching.places import EditError, code_of, find_place, statements_in
+from dtensor_fixes.patching.places import (
+    EditError,
+    blocks_below,
+    children_of,
+    code_of,
+    find_place,
+    nodes_in,
+    statements_in,
+)
 from dtensor_fixes.patching.record import Edit
 
 ORIGINAL = "original"
@@ -52,27 +60,31 @@ def check_fit(function: ast.FunctionDef, edit: Edit, code: ast.FunctionDef | Non
         raise EditError(f"{function.name} uses {', '.join(sorted(taken))} too; rename it, or make it a parameter")
 
 
-def variables_of(nodes: Sequence[ast.AST]) -> set[str]:
-    """The names that `nodes` bind, but for those that only live in a comprehension."""
+def variables_of(block: Sequence[ast.AST]) -> set[str]:
+    """The names that `block` binds, but for those that only live in a comprehension."""
     names: set[str] = set()
+    nodes = list(block)
     for node in nodes:
         match node:
-            case ast.comprehension(iter=values, ifs=conditions):
-                names |= variables_of([values, *conditions])
+            case ast.Name():
+                if isinstance(node.ctx, ast.Store):
+                    names.add(node.id)
                 continue
-            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.FunctionDef(name=name):
+            case ast.comprehension():
+                nodes += [node.iter, *node.ifs]
+                continue
+            case ast.Lambda():
+                continue
+            case ast.arg(arg=name) | ast.FunctionDef(name=name) | ast.ExceptHandler(name=str(name)):
                 names.add(name)
-            case ast.ExceptHandler(name=str(name)):
-                names.add(name)
-            case ast.alias(name=name, asname=alias):
-                names.add(alias or name.partition(".")[0])
-        if not isinstance(node, ast.Lambda):
-            names |= variables_of(list(ast.iter_child_nodes(node)))
+            case ast.alias():
+                names.add(node.asname or node.name.partition(".")[0])
+        nodes += children_of(node)
     return names
 
 
-def rename(code: ast.FunctionDef, old: Collection[str], prefix: str) -> None:
-    for node in ast.walk(code):
+def rename(nodes: Sequence[ast.AST], old: Collection[str], prefix: str) -> None:
+    for node in nodes:
         if isinstance(node, ast.Name) and node.id in old:
             node.id = prefix + node.id
         elif isinstance(node, ast.arg) and node.arg in old:  # of a lambda
@@ -100,7 +112,7 @@ def _with_original(statements: list[ast.stmt], place: ast.stmt | ast.expr) -> li
     if isinstance(place, ast.stmt):
         stand_ins: list[Any] = list(filter(is_original_statement, statements_in(statements)))
     else:
-        stand_ins = [node for node in ast.walk(block) if isinstance(node, ast.Name) and node.id == ORIGINAL]
+        stand_ins = [node for node in nodes_in(statements) if isinstance(node, ast.Name) and node.id == ORIGINAL]
     for stand_in in stand_ins:
         _substitute(block, stand_in, [place] if isinstance(place, ast.stmt) else place)
     return block.body
@@ -108,15 +120,16 @@ def _with_original(statements: list[ast.stmt], place: ast.stmt | ast.expr) -> li
 
 def _substitute(tree: ast.FunctionDef | ast.Module, old: ast.AST, new: Any) -> None:
     """A list of statements for a statement, or an expression for an expression."""
-    # Most of a tree is expressions, and none of them holds a statement.
-    parents = [tree, *statements_in(tree.body)] if isinstance(old, ast.stmt) else ast.walk(tree)
-    for parent in parents:
-        for holder in (parent, *getattr(parent, "handlers", ()), *getattr(parent, "cases", ())):
-            for field, value in ast.iter_fields(holder):
-                if value is old:
-                    setattr(holder, field, new)
-                    return
-                if isinstance(value, list) and old in value:
-                    value[value.index(old) : value.index(old) + 1] = new if isinstance(new, list) else [new]
-                    return
+    holders: list[Any] = [tree]
+    for holder in holders:
+        for field in holder._fields:
+            value = getattr(holder, field, None)
+            if value is old:
+                setattr(holder, field, new)
+                return
+            if type(value) is list and old in value:
+                value[value.index(old) : value.index(old) + 1] = new if isinstance(new, list) else [new]
+                return
+        # Most of a tree is expressions, and none of them holds a statement.
+        holders += children_of(holder) if isinstance(old, ast.expr) else blocks_below(holder)
     raise EditError("another edit has taken away the place of this one")

@@ -210,4 +210,32 @@ def test_a_forced_edit_must_still_fit(shapes):
         [status] = [status for status in patcher.status() if status.id == "product"]
         print(status.state, status.reason)
     """)
-    assert result.stdout == "unrecognized applying it raised EditError: area has no variable height\n"
+    assert result.stdout == "unrecognized area has no variable height\n"
+
+
+def test_a_function_that_two_fixes_edit_is_swapped_once(shapes):
+    shapes.run("""
+        import sys, toy.shapes
+        swapped = []
+        sys.addaudithook(lambda event, args: event == "object.__setattr__" and swapped.append(args[:2]))
+        start()
+        assert swapped.count((toy.shapes.area.__closure__[0].cell_contents, "__code__")) == 1
+    """)
+
+
+@pytest.mark.parametrize(
+    "broken, statement, working",
+    [("product", "total = FACTOR", "rounding"), ("rounding", "raise OverflowError", "product")],
+)
+def test_an_edit_that_does_not_compile_takes_out_its_own_fix_only(shapes, broken, statement, working):
+    shapes.edit(f"toy_fixes/area/{broken}/patch.py", statement, f"global nothing; {statement}")
+    shapes.run(f"""
+        import toy.shapes, toy_fixes.area.{broken}.patch as patch
+        text = open(patch.__file__).read()
+        open(patch.__file__, "w").write(text.replace("global nothing", "nonlocal nothing"))
+        start()
+        statuses = {{status.id: status for status in patcher.status()}}
+        assert statuses["{working}"].state == "applied" and "SyntaxError" in statuses["{broken}"].reason
+        is_in_force = {{"product": toy.shapes.factorial(3) == 6, "rounding": toy.shapes.perimeter([1, -2]) == 1}}
+        assert is_in_force == {{"{working}": True, "{broken}": False}}
+    """)
