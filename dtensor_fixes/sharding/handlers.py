@@ -13,8 +13,8 @@ def handler_entries(
 ) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
     handlers = DTensor._op_dispatcher._custom_op_handlers
     for op in resolve_ops(names):
-        # A handler from outside torch is the user's own repair.
-        if op not in handlers or getattr(handlers[op], "__module__", "").startswith("torch."):
+        # A handler from anywhere else is the user's own repair. A fix may take over from one that it requires.
+        if op not in handlers or getattr(handlers[op], "__module__", "").startswith(("torch.", "dtensor_fixes.")):
             yield handlers, op, handler
 
 

@@ -54,8 +54,7 @@ def reroute(dispatcher: Any, op: torch._ops.OpOverload, args: Any, kwargs: Any, 
     """The dispatcher caches nothing but a sharding, so a call that is rerouted comes here every time."""
     steps = steps_for(op)[Stage.REROUTE]
     refused_ops = _refused_calls(dispatcher)
-    # loss_parallel() and users bring handlers of their own.
-    if (not steps and op not in refused_ops) or op in dispatcher._custom_op_handlers:
+    if (not steps and op not in refused_ops) or _is_taken_over(dispatcher, op):
         return NotImplemented
     for step in steps:
         if (result := step.code(op, args, kwargs)) is not NotImplemented:
@@ -64,6 +63,12 @@ def reroute(dispatcher: Any, op: torch._ops.OpOverload, args: Any, kwargs: Any, 
     if op in refused_ops and not _are_we_tracing() and _key_of(op_info.schema) in refused_ops[op]:
         return fall_back(dispatcher, op, args, kwargs, op_info)
     return NotImplemented
+
+
+def _is_taken_over(dispatcher: Any, op: torch._ops.OpOverload) -> bool:
+    """loss_parallel() and users bring handlers of their own. One that only takes short cuts says so."""
+    handler = dispatcher._custom_op_handlers.get(op)
+    return handler is not None and not getattr(handler, "goes_on_as_usual", False)
 
 
 # Normalize, plan and review
@@ -193,7 +198,7 @@ def edit_before_refusing(self: Any, op_call: Any, args: Any, kwargs: Any, op_inf
 
 
 def fall_back(dispatcher: Any, op: torch._ops.OpOverload, args: Any, kwargs: Any, op_info: OpInfo) -> object:
-    for step in steps_for(op)[Stage.FALL_BACK] if op not in dispatcher._custom_op_handlers else ():
+    for step in steps_for(op)[Stage.FALL_BACK] if not _is_taken_over(dispatcher, op) else ():
         if (result := step.code(op, args, kwargs)) is not NotImplemented:
             note_call(step.name, op, (args, kwargs), result, "run on gathered inputs")
             if not _are_we_tracing():

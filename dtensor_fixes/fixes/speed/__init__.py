@@ -1,0 +1,1 @@
+"""Where DTensor is right, but costs a job host time."""
