@@ -2,10 +2,13 @@ from dtensor_fixes.patching.record import Fix, Releases, Wrap
 
 FIX = Fix(
     id="clip-across-meshes",
-    symptom="clip_grad_norm_ refuses parameters on different meshes, such as dense and expert weights",
-    errors=("Sharding propagation failed", "same mesh"),
+    symptom="clip_grad_norm_ refuses parameters on different meshes, and plain parameters beside DTensors",
+    errors=("Sharding propagation failed", "same mesh", "got mixed torch.Tensor and DTensor"),
     cause="It stacks the norms of all gradients and scales them all by one DTensor, and no op spans two meshes.",
-    change="The norm is taken for each mesh, and these are combined as plain tensors. With one mesh nothing changes.",
+    change=(
+        "The norm is taken for each mesh and for the plain gradients, and these are combined as plain tensors. Plain "
+        "gradients that differ from rank to rank are refused. For DTensors on one mesh nothing changes."
+    ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#180346",),
     patches=(

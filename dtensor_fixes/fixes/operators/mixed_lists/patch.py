@@ -1,0 +1,80 @@
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor._api import DTensor
+
+from dtensor_fixes.fixes.speed.foreach_planning.patch import dispatch_by_element
+from dtensor_fixes.patching.effects import note_effect
+
+
+def split_before_dispatching(op_call: torch._ops.OpOverload, args: Any, kwargs: Any) -> object:  # type: ignore[return]
+    if op_call._opname.startswith(("_foreach_", "_fused_")) and (plain := _plain_indices(args, kwargs)):
+        return _run_apart(op_call, args, kwargs, plain)
+
+
+def dispatch_mixed_lists(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    if plain := _plain_indices(args, kwargs):
+        return _run_apart(op, args, kwargs, plain)
+    return dispatch_by_element(op, args, kwargs)
+
+
+dispatch_mixed_lists.goes_on_as_usual = True  # type: ignore[attr-defined]
+
+
+def unscaling_apart(handler: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(handler)
+    def found_inf_reduce_handler(op_call: torch._ops.OpOverload, args: Any, kwargs: Any) -> None:
+        if plain := _plain_indices(args, kwargs):
+            note_effect("mixed-lists", op_call, "the plain tensors get a call of their own")
+            # First, so that an overflow in one of them is reduced along with the others.
+            op_call(*_at_indices(args, plain), **kwargs)
+            args = _at_indices(args, _other_indices(args, plain))
+        handler(op_call, args, kwargs)
+
+    return found_inf_reduce_handler
+
+
+def _plain_indices(args: Sequence[Any], kwargs: dict[str, Any]) -> list[int]:
+    """Where no list has a DTensor. Nothing for a call that DTensor takes as it is, or that splitting cannot help."""
+    if not isinstance(args[0], list) or set(map(type, args[0])) == {DTensor}:
+        return []
+    lists = [argument for argument in args if isinstance(argument, list) and argument]
+    if len(set(map(len, lists))) != 1 or DTensor._op_dispatcher._allow_implicit_replication:
+        return []
+    if any(isinstance(argument, DTensor | list) for argument in kwargs.values()):
+        return []
+    if any(isinstance(argument, DTensor) for argument in args):
+        return []  # It is an operand at every index.
+    plain, are_all_scalars = [], True
+    for index, operands in enumerate(zip(*lists)):
+        if not any(isinstance(operand, DTensor) for operand in operands):
+            plain.append(index)
+            are_all_scalars &= all(operand.numel() == 1 for operand in operands if isinstance(operand, torch.Tensor))
+    return [] if are_all_scalars else plain
+
+
+def _run_apart(op: torch._ops.OpOverload, args: Sequence[Any], kwargs: dict[str, Any], plain: list[int]) -> object:
+    note_effect("mixed-lists", op, "the plain tensors get a call of their own")
+    others = _other_indices(args, plain)
+    # The DTensors go first, so that nothing has been written if they are refused.
+    distributed_results = op(*_at_indices(args, others), **kwargs)
+    plain_results = op(*_at_indices(args, plain), **kwargs)
+    if plain_results is None:
+        return None
+    results = dict(zip([*others, *plain], [*distributed_results, *plain_results]))
+    return [results[index] for index in range(len(results))]
+
+
+def _other_indices(args: Sequence[Any], indices: list[int]) -> list[int]:
+    return sorted(set(range(len(args[0]))).difference(indices))
+
+
+def _at_indices(args: Sequence[Any], indices: list[int]) -> tuple[Any, ...]:
+    selected = []
+    for argument in args:
+        if isinstance(argument, list) and argument:
+            argument = [argument[index] for index in indices]
+        selected.append(argument)
+    return tuple(selected)
