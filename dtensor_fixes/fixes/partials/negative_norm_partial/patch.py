@@ -1,9 +1,15 @@
 from typing import Any
 
 import torch
-from torch.distributed._functional_collectives import _are_we_tracing
+from torch.distributed._functional_collectives import AsyncCollectiveTensor, _are_we_tracing
 
 from dtensor_fixes.patching.effects import note_effect
+
+
+def wait_once(tensor: torch.Tensor) -> None:
+    # Or each op below would go through the dispatch of the wrapper.
+    if isinstance(tensor, AsyncCollectiveTensor):
+        tensor = tensor.trigger_wait()
 
 
 def signed_power(self: Any, tensor: torch.Tensor) -> torch.Tensor:  # type: ignore[return]
