@@ -22,5 +22,7 @@ class Stage(enum.Enum):
     REMEMBER = "action(op_info, planned, given_args) takes note of them"
     WRITE_BACK = "action(op_info, planned, given_args) runs after the local op"
 
+    __hash__ = object.__hash__  # An enum's is written in Python, and warm ops look their actions up by stage.
+
 
 ACTION_STAGES = Stage.PREPARE, Stage.LAY_OUT, Stage.REMEMBER, Stage.WRITE_BACK

@@ -94,7 +94,6 @@ class GatheredCopies:
         self.by_storage: dict[int | None, GatheredCopy] = {}
         self.by_base: dict[int | None, ViewsOfBase] = {}
         self._views: dict[int, LiveView] = {}  # by the id of the local tensor
-        self._finalizers: dict[GatheredCopy, weakref.finalize] = {}
 
     def __contains__(self, local: torch.Tensor) -> bool:
         return storage_id_of(local) in self.by_storage
@@ -114,21 +113,22 @@ class GatheredCopies:
         is_refused_by_stock: bool,
     ) -> None:
         storage, tracer = storage_of(copy), tracer_of(copy)
-        if storage._cdata == storage_id_of(base) or (tracer is None and storage.device.type == "meta"):
+        key, base_key = storage._cdata, storage_id_of(base)
+        if key == base_key or (tracer is None and storage.device.type == "meta"):
             return  # it is no copy, or has no values
-        record = GatheredCopy(view_op, base, base_spec, copy, spec, self.by_storage.get(storage_id_of(base)))
-        views = self.by_base.setdefault(_root_of(record), ViewsOfBase())
+        record = GatheredCopy(view_op, base, base_spec, copy, spec, self.by_storage.get(base_key), tracer)
+        views = self.by_base.setdefault(record.root, ViewsOfBase())
         views.copies += 1
         record.writes_seen, record.is_refused_by_stock = views.writes, is_refused_by_stock
-        self.by_storage[storage._cdata] = record
+        self.by_storage[key] = record
         # Usually it goes with its last view. But the op may fail before there is one.
-        self._finalizers[record] = weakref.finalize(tracer or storage, self._forget_copy, record)
+        record.watcher = weakref.ref(tracer or storage, lambda _: self._forget_copy(self.by_storage.get(key)))
 
     def track(self, local: torch.Tensor) -> None:
         """To be told of every local tensor that may be a new view of a copy."""
         record, key = self.by_storage.get(storage_id_of(local)), id(local)
         if record is not None and key not in self._views:
-            index = self.by_base[_root_of(record)]
+            index = self.by_base[record.root]
             view = self._views[key] = LiveView(weakref.ref(local, lambda _: self._forget_view(key)), record, index)
             record.views[key] = None
             index.add(view)
@@ -205,7 +205,7 @@ class GatheredCopies:
                 self._leave_behind(view)
 
     def _follow_write_to_copy(self, local: torch.Tensor, record: GatheredCopy, written_ids: set[int]) -> None:
-        views = self.by_base[_root_of(record)]
+        views = self.by_base[record.root]
         has_missed_writes = any(link.writes_seen != views.writes for link in record.chain)
         # A view that is tracked is current, though the rest of its copy need not be.
         is_precise = id(local) in self._views and can_tell_what_was_written(record, local)
@@ -252,17 +252,15 @@ class GatheredCopies:
             if not view.record.views:
                 self._forget_copy(view.record)
 
-    def _forget_copy(self, record: GatheredCopy) -> None:
-        if (finalizer := self._finalizers.pop(record, None)) is None:
+    def _forget_copy(self, record: GatheredCopy | None) -> None:
+        if record is None or self.by_storage.pop(record.copy.storage.cdata, None) is None:
             return
-        finalizer.detach()
         for key in list(record.views):
             self._forget_view(key)
-        del self.by_storage[record.storage.cdata]
-        views = self.by_base[_root_of(record)]
+        views = self.by_base[record.root]
         views.copies -= 1
         if not views.copies:
-            del self.by_base[_root_of(record)]
+            del self.by_base[record.root]
 
 
 def _refuse_overlapping_writes(views: list[LiveView], written_ids: set[int]) -> None:
@@ -272,10 +270,6 @@ def _refuse_overlapping_writes(views: list[LiveView], written_ids: set[int]) -> 
                 f"gathered-view-writes: one op has written to tensors that overlap, and {view.record.view_op} had to "
                 "make one of them a copy. Write to them one after the other."
             )
-
-
-def _root_of(record: GatheredCopy) -> int:
-    return record.chain[-1].base_storage.cdata
 
 
 def _stale_message(record: GatheredCopy) -> str:

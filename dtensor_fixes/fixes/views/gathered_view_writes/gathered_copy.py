@@ -3,23 +3,19 @@
 import functools
 import weakref
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from dtensor_fixes.fixes.views.gathered_view_writes.memory import (
-    Handle,
+    WeakTensor,
     example_of,
-    is_allocated,
     is_plain_tensor,
     past_collective,
     region_of,
     storage_of,
-    tracer_of,
     version_of,
-    weak_handle,
 )
 from dtensor_fixes.fixes.views.gathered_view_writes.regions import (
     Region,
@@ -66,35 +62,39 @@ class GatheredCopy:
         copy: torch.Tensor,
         spec: DTensorSpec,
         parent: "GatheredCopy | None",
+        tracer: object,
     ) -> None:
         base, copy = past_collective(base), past_collective(copy)
         self.view_op, self.base_spec, self.spec = view_op, base_spec, spec
         self.parents: list[GatheredCopy] = [parent, *parent.parents] if parent else []
-        self.tracer = tracer_of(copy)
-        self.is_eager = not self.tracer and is_plain_tensor(base) and is_plain_tensor(copy)
-        self.base_region, self.region, self.itemsize = region_of(base), region_of(copy), copy.element_size()
-        self.shape = list(map(example_of, spec.shape))
-        # A tracer must see the very tensors that it knows.
-        self.base: Handle = (lambda: base) if self.tracer else weak_handle(base)
-        self.copy: Handle = (lambda: copy) if self.tracer else weak_handle(copy)
-        # These references also keep the ids of both storages from being used again.
+        self.tracer, self.is_eager = tracer, not tracer and is_plain_tensor(base) and is_plain_tensor(copy)
+        self.base, self.copy = WeakTensor(base, bool(tracer)), WeakTensor(copy, bool(tracer))
+        self.itemsize = copy.element_size()
         base_storage = storage_of(base)
-        self.base_storage, self.storage = StorageWeakRef(base_storage), StorageWeakRef(storage_of(copy))
-        self._base_size = None if self.tracer else base_storage.nbytes()
+        self._base_size = None if tracer else base_storage.nbytes()
         self._kept = base_storage if parent else None  # a copy in the middle of a chain has no other owner
         self._base_tensor, self._base_version = weakref.ref(base), version_of(base)
-        self._base_flags = base.dtype, base.is_conj(), base.is_neg()
+        self.root: int = parent.root if parent else base_storage._cdata  # the id of the first base's storage
         self._backward_step = _backward_step()
         self.is_refused_by_stock = self.is_known_to_have_base = False
         self.views: dict[int, None] = {}  # the ids of their local tensors
         self.writes_seen = 0
+        self.watcher: object = None  # a weak reference, whose callback is of use only while it is kept
+
+    @functools.cached_property
+    def shape(self) -> list[Any]:
+        return list(map(example_of, self.spec.shape))
 
     @property
     def chain(self) -> list["GatheredCopy"]:
         return [self, *self.parents]
 
     def has_base(self) -> bool:
-        return self._base_size is None or is_allocated(self.base_storage, self._base_size)
+        """FSDP frees a storage by resizing it."""
+        if self._base_size is None:
+            return True
+        storage = self.base.live_storage()
+        return storage is not None and storage.nbytes() >= self._base_size
 
     def is_over(self) -> bool:
         """A view that a backward formula took, as that of `cat` does, is a gradient like any other afterwards."""
@@ -102,7 +102,7 @@ class GatheredCopy:
 
     def own_indices(self, local: torch.Tensor) -> dict[Hashable, range]:
         """The global indices that a part of the base's local tensor spans, where that is less than the whole shard."""
-        region, base = region_of(local), self.base_region
+        region, base = region_of(local), self.base.region
         if not self.is_located() or region is None or base is None or local.element_size() != self.itemsize:
             return {}
         box = box_of(region, base) if base.offset <= region.offset and region.last <= base.last else None
@@ -126,28 +126,28 @@ class GatheredCopy:
     def is_located(self) -> bool:
         """Whether the regions say where each element lies, all along the chain."""
         return all(
-            link.region and link.base_region and link.itemsize == self.itemsize and None not in link.shape
+            link.copy.region and link.base.region and link.itemsize == self.itemsize and None not in link.shape
             for link in self.chain
         )
 
     def _layout(self) -> tuple[object, ...]:
-        return self.base_region, self._base_flags, self.base_spec.placements, self.region, self.spec.placements
+        return self.base.region, self.base.flags, self.base_spec.placements, self.copy.region, self.spec.placements
 
     def footprint_of(self, local: torch.Tensor) -> Footprint:
-        region = region_of(local) if local.element_size() == self.itemsize else self.region
+        region = region_of(local) if local.element_size() == self.itemsize else self.copy.region
         if region is None or not self.is_located():
             return Footprint(None, {})
         sharded: dict[Hashable, range] = {}
         for link in self.chain:
-            assert link.region is not None and link.base_region is not None
-            box, in_copy, sharded = box_around(region, link.region), sharded, {}
+            assert link.copy.region is not None and link.base.region is not None
+            box, in_copy, sharded = box_around(region, link.copy.region), sharded, {}
             for dim, (before, after) in link.cuts.items():
                 length = link.shape[dim]
                 if after:
                     box[dim] = in_copy.get(_name_of_dim(after, length), range(length))
                 if before:
-                    sharded[_name_of_dim(before, length)], box[dim] = box[dim], range(link.base_region.sizes[dim])
-            region = link.base_region.part(box)
+                    sharded[_name_of_dim(before, length)], box[dim] = box[dim], range(link.base.region.sizes[dim])
+            region = link.base.region.part(box)
         indices = {dim: region_of_range(taken) for dim, taken in sharded.items()}
         return Footprint(region.in_bytes(self.itemsize), indices)
 
@@ -172,13 +172,13 @@ class GatheredCopy:
 
         They are indices of the local copy if that holds them, and else global ones.
         """
-        assert self.region is not None
+        assert self.copy.region is not None
         mesh, runs = self.spec.mesh, {}
         for dim, (before, after) in self.cuts.items():
             if before == after:
                 continue
             if self.holds_own_shard:
-                length, cuts = self.region.sizes[dim], before[len(after) :]
+                length, cuts = self.copy.region.sizes[dim], before[len(after) :]
             else:
                 length, cuts = self.shape[dim], before
             runs[dim] = shard_runs(length, cuts_at(cuts, mesh.shape, mesh.get_coordinate()))

@@ -1,7 +1,7 @@
 """The memory behind a local tensor."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import functools
+from typing import Any
 
 import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
@@ -11,9 +11,6 @@ from torch.utils._python_dispatch import _detect_infra_mode, _disable_current_mo
 
 from dtensor_fixes.fixes.views.gathered_view_writes.regions import Region
 
-# Gives a tensor with the same memory as the one that it was made from.
-Handle: TypeAlias = Callable[[], torch.Tensor]
-
 
 def is_plain_tensor(tensor: torch.Tensor) -> bool:
     """Whether its ops go straight to its storage."""
@@ -21,7 +18,7 @@ def is_plain_tensor(tensor: torch.Tensor) -> bool:
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
-    return _innermost(tensor).untyped_storage()
+    return (tensor if type(tensor) is torch.Tensor else _innermost(tensor)).untyped_storage()
 
 
 def storage_id_of(tensor: torch.Tensor) -> int | None:
@@ -56,10 +53,12 @@ def region_of(tensor: torch.Tensor) -> Region | None:
     tensor = past_collective(tensor)
     if is_traceable_wrapper_subclass(tensor):
         return None
-    numbers = list(map(example_of, [*tensor.shape, *tensor.stride(), tensor.storage_offset()]))
-    if None in numbers:
-        return None
-    return Region(tuple(numbers[: tensor.ndim]), tuple(numbers[tensor.ndim : -1]), numbers[-1])
+    return _region_at(*geometry_of(tensor))
+
+
+def _region_at(shape: Any, stride: Any, offset: Any) -> Region | None:
+    region = Region(tuple(map(example_of, shape)), tuple(map(example_of, stride)), example_of(offset))
+    return None if None in (*region.sizes, *region.strides, region.offset) else region
 
 
 def version_of(tensor: torch.Tensor | None) -> int | None:
@@ -71,29 +70,39 @@ def tracer_of(tensor: torch.Tensor) -> object:
     return _detect_infra_mode(keys.FUNCTIONAL if isinstance(tensor, FunctionalTensor) else keys.PROXY)
 
 
-def is_allocated(reference: StorageWeakRef, size: int) -> bool:
-    """FSDP frees a storage by resizing it."""
-    storage = torch.UntypedStorage._new_with_weak_ptr(reference.cdata)
-    return storage is not None and storage.nbytes() >= size
+class WeakTensor:
+    """Calling it gives a tensor with the same memory, for as long as the storage lives. It does not prolong that.
 
+    One is made for every gathered view, so it only takes notes until it is asked.
+    """
 
-def weak_handle(tensor: torch.Tensor) -> Handle:
-    """It works for as long as the tensor's storage lives, and does not prolong that."""
-    tensor = past_collective(tensor)
-    shape, stride, offset = geometry_of(tensor)
-    if is_traceable_wrapper_subclass(tensor):
-        (names, context), unflatten = tensor.__tensor_flatten__(), type(tensor).__tensor_unflatten__
-        inner = {name: weak_handle(getattr(tensor, name)) for name in names}
-        return lambda: unflatten({name: handle() for name, handle in inner.items()}, context, shape, stride)
-    reference, dtype, device = StorageWeakRef(tensor.untyped_storage()), tensor.dtype, tensor.device
-    is_conj, is_neg = tensor.is_conj(), tensor.is_neg()
+    def __init__(self, tensor: torch.Tensor, is_traced: bool = False) -> None:
+        self.geometry = tensor.shape, tensor.stride(), tensor.storage_offset()
+        self.flags = tensor.dtype, tensor.is_conj(), tensor.is_neg(), tensor.device
+        self._kept = tensor if is_traced else None  # A tracer must see the very tensors that it knows.
+        self._inner = None
+        if type(tensor) is not torch.Tensor and is_traceable_wrapper_subclass(tensor):
+            (names, self._context), self._unflatten = tensor.__tensor_flatten__(), type(tensor).__tensor_unflatten__
+            self._inner = {name: WeakTensor(past_collective(getattr(tensor, name))) for name in names}
+            tensor = _innermost(tensor)
+        # This reference also keeps the storage's id from being used again.
+        self.storage = StorageWeakRef(tensor.untyped_storage())
 
-    def rebuild() -> torch.Tensor:
-        storage = torch.UntypedStorage._new_with_weak_ptr(reference.cdata)
+    @functools.cached_property
+    def region(self) -> Region | None:
+        return _region_at(*self.geometry) if self._inner is None else None
+
+    def live_storage(self) -> torch.UntypedStorage | None:
+        return torch.UntypedStorage._new_with_weak_ptr(self.storage.cdata)
+
+    def __call__(self) -> torch.Tensor:
+        if self._kept is not None:
+            return self._kept
+        (shape, stride, offset), (dtype, is_conj, is_neg, device) = self.geometry, self.flags
+        if self._inner is not None:
+            return self._unflatten({name: inner() for name, inner in self._inner.items()}, self._context, shape, stride)
         with _disable_current_modes():
-            alias = torch.empty(0, dtype=dtype, device=device).set_(storage, offset, shape, stride)
+            alias = torch.empty(0, dtype=dtype, device=device).set_(self.live_storage(), offset, shape, stride)
         torch._C._set_conj(alias, is_conj)
         torch._C._set_neg(alias, is_neg)
         return alias
-
-    return rebuild

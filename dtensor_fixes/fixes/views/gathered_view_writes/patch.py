@@ -34,7 +34,8 @@ def laying_out_copy(schema: OpSchema, sharding: OutputSharding) -> Callable[...,
         )  # an uneven gather leaves gaps, across which no view can reach
 
     def lay_out_if_copied(op_info: OpInfo, planned: OpSchema, given_args: Sequence[Any]) -> None:
-        if not torch._C._is_alias_of(op_info.local_args[0], given_args[0]):
+        may_change = is_strict or torch.is_inference_mode_enabled()
+        if may_change and not torch._C._is_alias_of(op_info.local_args[0], given_args[0]):
             laying_out(arrange)(op_info, planned, given_args)
 
     return lay_out_if_copied

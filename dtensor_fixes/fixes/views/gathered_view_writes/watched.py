@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
-from dtensor_fixes.fixes.views.gathered_view_writes.memory import storage_id_of, weak_handle
+from dtensor_fixes.fixes.views.gathered_view_writes.memory import WeakTensor, storage_id_of
 
 _REBINDING = (torch.Tensor.data.__set__, torch.Tensor.set_, torch.Tensor.resize_)
 
@@ -45,7 +45,7 @@ class WatchedLocalTensor(torch.Tensor):
 def watched(local: torch.Tensor, whole_view: torch.Tensor | None = None) -> torch.Tensor:
     if local.is_inference():
         with torch.inference_mode(False):  # an inference tensor has no version to tell of writes
-            result = weak_handle(local)().as_subclass(WatchedLocalTensor)
+            result = WeakTensor(local)().as_subclass(WatchedLocalTensor)
     else:
         result = local.as_subclass(WatchedLocalTensor)
     vars(result).update(vars(local))  # to_local() marks the local tensor of a parameter as one

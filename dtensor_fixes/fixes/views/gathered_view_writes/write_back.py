@@ -35,7 +35,7 @@ def write_back(record: GatheredCopy, written: torch.Tensor, has_missed_writes: b
     A collective runs even if the base has been freed, since another rank's garbage collector may be slower.
     """
     chain, region = record.chain, region_of(written)
-    is_expanded = any(_expanded_dims(link.base_region) for link in chain)
+    is_expanded = any(_expanded_dims(link.base.region) for link in chain)
     if region is not None and can_tell_what_was_written(record, written) and all(link.is_eager for link in chain):
         if needs_no_collective(chain):
             if written.numel():
@@ -52,7 +52,7 @@ def write_back(record: GatheredCopy, written: torch.Tensor, has_missed_writes: b
 def leaves_repeats_behind(record: GatheredCopy) -> bool:
     """Whether a write misses the other elements of the copy that stand for the same one of an expanded base."""
     is_repeated = record.is_eager and needs_no_collective(record.chain) and not record.parents
-    return not is_repeated and any(_expanded_dims(link.base_region) for link in record.chain)
+    return not is_repeated and any(_expanded_dims(link.base.region) for link in record.chain)
 
 
 def copy_between(source: torch.Tensor, destination: torch.Tensor, geometry: tuple[Any, ...]) -> None:
@@ -68,15 +68,15 @@ def _expanded_dims(region: Region | None) -> list[int]:
 
 def _repeat_as_in_base(record: GatheredCopy, region: Region) -> Region:
     """Along a dimension in which the base is expanded, the copy has several elements for one."""
-    assert record.region is not None
-    dims = _expanded_dims(record.base_region)
-    if not dims or (box := box_of(region, record.region)) is None:
+    assert record.copy.region is not None
+    dims = _expanded_dims(record.base.region)
+    if not dims or (box := box_of(region, record.copy.region)) is None:
         return region
-    written = record.region.part(box)
+    written = record.copy.region.part(box)
     for dim in dims:
         if len(box[dim]) == 1:
-            box[dim] = range(record.region.sizes[dim])
-    copy, repeated = record.copy(), record.region.part(box)
+            box[dim] = range(record.copy.region.sizes[dim])
+    copy, repeated = record.copy(), record.copy.region.part(box)
     copy.as_strided(*repeated).copy_(copy.as_strided(*written).clone())
     return repeated
 
@@ -86,28 +86,28 @@ def _put_region(chain: list[GatheredCopy], region: Region) -> None:
     if not chain or not chain[0].has_base():
         return
     record = chain[0]
-    assert record.region is not None
-    box = box_of(region, record.region)
+    assert record.copy.region is not None
+    box = box_of(region, record.copy.region)
     if box is None:
         for positions in _positions_in(region):
             _put_positions(chain, positions)
         return
-    for dim in _expanded_dims(record.base_region):
+    for dim in _expanded_dims(record.base.region):
         if dim not in record.own_runs:
             box[dim] = box[dim][:1]
-    for destination in _put_box(record, box, record.copy().as_strided(*record.region.part(box)), record.spec):
+    for destination in _put_box(record, box, record.copy().as_strided(*record.copy.region.part(box)), record.spec):
         _put_region(chain[1:], destination)
 
 
 def _exchange_region(chain: list[GatheredCopy], region: Region, has_missed_writes: bool) -> None:
     """All ranks together, so every choice here is made from what all of them know."""
     record, parents = chain[0], chain[1:]
-    assert record.region is not None and record.base_region is not None
-    box = None if _has_empty_shards(record.spec) else box_of(region, record.region)
+    assert record.copy.region is not None and record.base.region is not None
+    box = None if _has_empty_shards(record.spec) else box_of(region, record.copy.region)
     if box is None or not _is_small(record, box) or (has_missed_writes and not needs_no_collective(parents)):
         _put_whole(chain, region if has_missed_writes else None)
         return
-    values, spec = record.copy().as_strided(*record.region.part(box)), record.spec
+    values, spec = record.copy().as_strided(*record.copy.region.part(box)), record.spec
     if not record.holds_own_shard:
         values, spec = _gather_box(record, box, values)
         for dim in record.own_runs.keys() & sharded_dims(record.spec):
@@ -120,8 +120,8 @@ def _exchange_region(chain: list[GatheredCopy], region: Region, has_missed_write
         # What the ranks have written differs, so they go on with the whole of each dimension that they share out.
         for dim in record.own_runs:
             if record.cuts[dim][0]:
-                box[dim] = range(record.base_region.sizes[dim])
-        _exchange_region(parents, record.base_region.part(box), has_missed_writes)
+                box[dim] = range(record.base.region.sizes[dim])
+        _exchange_region(parents, record.base.region.part(box), has_missed_writes)
 
 
 def _has_empty_shards(spec: DTensorSpec) -> bool:
@@ -154,10 +154,10 @@ def _gather_box(record: GatheredCopy, box: Box, values: torch.Tensor) -> tuple[t
 
 def _put_box(record: GatheredCopy, box: Box, values: torch.Tensor, spec: DTensorSpec) -> list[Region]:
     """`values` has the elements of `box`, reduced as in `spec`. Returns the parts of the base that have changed."""
-    assert record.base_region is not None
+    assert record.base.region is not None
     base, changed = record.base(), []
     for in_values, in_base in _own_parts(box, record.own_runs):
-        changed.append(record.base_region.part(in_base))
+        changed.append(record.base.region.part(in_base))
         base.as_strided(*changed[-1]).copy_(_as_terms(values[in_values], spec, record.base_spec))
     return changed
 
@@ -191,22 +191,22 @@ def _positions_in(region: Region) -> Iterator[torch.Tensor]:
 
 def _put_positions(chain: list[GatheredCopy], positions: torch.Tensor) -> None:
     for record in itertools.takewhile(GatheredCopy.has_base, chain):
-        assert record.region is not None and record.base_region is not None
-        rest, indices = positions - record.region.offset, {}
-        for dim in record.region.outermost_first():
-            indices[dim], rest = rest // record.region.strides[dim], rest % record.region.strides[dim]
+        assert record.copy.region is not None and record.base.region is not None
+        rest, indices = positions - record.copy.region.offset, {}
+        for dim in record.copy.region.outermost_first():
+            indices[dim], rest = rest // record.copy.region.strides[dim], rest % record.copy.region.strides[dim]
         is_own = torch.ones_like(positions, dtype=torch.bool)
         for dim, runs in record.own_runs.items():
             indices[dim] = _index_in_shard(indices.get(dim, torch.zeros_like(positions)), runs)
             is_own &= indices[dim] >= 0
-        in_base = torch.full_like(positions, record.base_region.offset)
+        in_base = torch.full_like(positions, record.base.region.offset)
         for dim, index in indices.items():
-            in_base += index * record.base_region.strides[dim]
+            in_base += index * record.base.region.strides[dim]
         if not is_own.any():
             return
-        values = _flat(record.copy(), record.region)[positions[is_own]]
+        values = _flat(record.copy(), record.copy.region)[positions[is_own]]
         positions = in_base[is_own]
-        _flat(record.base(), record.base_region)[positions] = _as_terms(values, record.spec, record.base_spec)
+        _flat(record.base(), record.base.region)[positions] = _as_terms(values, record.spec, record.base_spec)
 
 
 def _index_in_shard(index: torch.Tensor, runs: list[Run]) -> torch.Tensor:
@@ -244,7 +244,7 @@ def _put_whole(chain: list[GatheredCopy], written: tuple[Any, ...] | None) -> No
             return
         base = record.base()
         if mask is not None:
-            for dim in _expanded_dims(record.base_region):
+            for dim in _expanded_dims(record.base.region):
                 values = values.gather(dim, mask.int().argmax(dim, keepdim=True))
                 mask, base = mask.any(dim, keepdim=True), base.narrow(dim, 0, 1)
             values, written = torch.where(mask, values, base), geometry_of(base)
