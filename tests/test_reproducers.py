@@ -10,7 +10,7 @@ from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.recognition import installed_version
 from tests.programs import run_command
 
-ONLY_SAVE_TIME = {"redistribute-plan-hints", "strided-select"}
+ONLY_SAVE_TIME = {"redistribute-plan-hints", "strided-select", *(fix.id for fix in CATALOG.select(["speed"]))}
 
 
 @functools.cache

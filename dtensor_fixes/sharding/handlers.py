@@ -18,5 +18,11 @@ def handler_entries(
             yield handlers, op, handler
 
 
+def going_on_as_usual(handler: Callable[..., object]) -> Callable[..., object]:
+    """Marks a handler that only takes short cuts, so that the calls which it hands back get the whole pipeline."""
+    handler.goes_on_as_usual = True  # type: ignore[attr-defined]
+    return handler
+
+
 def handler_tables() -> list[dict[Any, Any]]:
     return [DTensor._op_dispatcher._custom_op_handlers]

@@ -7,6 +7,7 @@ from torch.distributed.tensor._api import DTensor
 
 from dtensor_fixes.fixes.speed.foreach_planning.patch import dispatch_by_element
 from dtensor_fixes.patching.effects import note_effect
+from dtensor_fixes.sharding.handlers import going_on_as_usual
 
 
 def split_before_dispatching(op_call: torch._ops.OpOverload, args: Any, kwargs: Any) -> object:  # type: ignore[return]
@@ -14,13 +15,11 @@ def split_before_dispatching(op_call: torch._ops.OpOverload, args: Any, kwargs: 
         return _run_apart(op_call, args, kwargs, plain)
 
 
+@going_on_as_usual
 def dispatch_mixed_lists(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     if plain := _plain_indices(args, kwargs):
         return _run_apart(op, args, kwargs, plain)
     return dispatch_by_element(op, args, kwargs)
-
-
-dispatch_mixed_lists.goes_on_as_usual = True  # type: ignore[attr-defined]
 
 
 def unscaling_apart(handler: Callable[..., None]) -> Callable[..., None]:

@@ -8,6 +8,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._op_schema import OutputSharding
 
+from dtensor_fixes.sharding.handlers import going_on_as_usual
 from dtensor_fixes.sharding.list_plans import joined, local_tensors, plans_by_element, result_specs
 from dtensor_fixes.sharding.tensor_kinds import kinds_of
 
@@ -15,6 +16,7 @@ _ndim_of = operator.attrgetter("ndim")
 _PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
 
 
+@going_on_as_usual
 def dispatch_by_element(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     """Takes the shortest of three ways: no plan, a plan for each kind of element, or one for the whole lists."""
     # A tracer should record the very overload that was called.
@@ -45,9 +47,6 @@ def dispatch_by_element(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs
     if _works_in_place(op):
         return _finish_in_place(op, args, kwargs, op_info.compute_mesh, _has_this_rank(op_info.compute_mesh))
     return dispatcher.wrap(results, sharding.output_spec)
-
-
-dispatch_by_element.goes_on_as_usual = True  # type: ignore[attr-defined]
 
 
 def _works_in_place(op: torch._ops.OpOverload) -> bool:

@@ -1,0 +1,17 @@
+import unittest
+from unittest import mock
+
+from torch.distributed.device_mesh import DeviceMesh
+
+from dtensor_fixes.reproducers.harness import isolated, make_mesh
+
+
+@isolated(fake=4, own_processes="it counts the calls of a method that all threads share")
+def reproduce() -> None:
+    if not hasattr(DeviceMesh, "_create_sub_mesh"):
+        raise unittest.SkipTest("this release keeps every slice in tables outside the mesh")
+    mesh = make_mesh(2, 2, names=("dp", "tp"))
+    first = mesh["tp"]
+    with mock.patch.object(mesh, "_create_sub_mesh", wraps=mesh._create_sub_mesh) as building:
+        assert mesh["tp"] == first
+    assert building.call_count == 0, "the same slice was built a second time"
