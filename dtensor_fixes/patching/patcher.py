@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from dtensor_fixes.patching.catalog import Catalog
@@ -146,7 +147,7 @@ class Patcher:
                     break
             self._tag_compile_caches()
             self._call_on_import()
-            with self._lock:
+            with self._lock, _collector_paused():
                 reloaded = self._installer.reloaded_targets(imported) if self._installer else set()
                 changes = self._commit(reloaded)
                 failures = [self._status_of(fix) for fix in due if not self._is_installed(fix)]
@@ -295,6 +296,18 @@ class Patcher:
             self._reported.update(unreported)
         if unreported:
             warn_once_per_job(short_report(unreported))
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The syntax trees of edits would age into the oldest generation, and bring on a collection of all of torch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @functools.cache
