@@ -23,7 +23,8 @@ def observe_norms(mesh):
         # A dispatch mode, such as the one that counts collectives, would get the usual ops.
         with mock.patch.object(collectives, "all_reduce", wraps=collectives.all_reduce) as all_reduce:
             norm = torch.nn.utils.get_total_norm(tensors, order, foreach=True)
-        seen.append((norm._spec, norm.to_local().item(), all_reduce.call_count))
+            whole = norm.full_tensor()
+        seen.append((norm._spec, whole.item(), all_reduce.call_count))
     return seen
 
 

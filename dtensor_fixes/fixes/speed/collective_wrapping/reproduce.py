@@ -1,14 +1,15 @@
+from unittest import mock
+
 import torch
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+import torch.distributed._functional_collectives as funcol
 
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
 
 
-@isolated(fake=2, own_processes="a process has one profiler")
+@isolated(fake=2, own_processes="it counts the calls of a function that all threads share")
 def reproduce() -> None:
-    sharded = distribute_tensor(torch.ones(4, 3), make_mesh(2), [Shard(0)])
-    with torch.autograd.profiler.profile() as profile:
-        sharded.redistribute(placements=[Replicate()])
-    ops = [event.name for event in profile.function_events]
-    assert any("all_gather" in op for op in ops), f"the profiler saw no collective among {ops}"
-    assert not any("_wrap_tensor_autograd" in op for op in ops), "a result with no gradient went through autograd's op"
+    custom_op = getattr(funcol, "_wrap_tensor_autograd", None)  # which older releases do without
+    with mock.patch.object(funcol, "_wrap_tensor_autograd", wraps=custom_op, create=True) as wrapping:
+        total = funcol.all_reduce(torch.ones(4), "sum", make_mesh(2))
+    assert isinstance(total, funcol.AsyncCollectiveTensor)
+    assert wrapping.call_count == 0, "a result with no gradient went through autograd's op"

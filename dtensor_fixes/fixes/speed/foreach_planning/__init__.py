@@ -3,12 +3,10 @@ from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLERS, NATIVE_DISPATCH, 
 from dtensor_fixes.sharding.list_ops import LIST_OPS
 
 _SLOW_PATH = "_propagate_op_sharding_dispatch_slow_path _dispatch_get_local_results_slow_path"
-LIST_HANDLERS = HANDLERS._replace(
-    reads=(
-        *HANDLERS.reads,
-        *attributes(DISPATCHER, f"unwrap_to_op_info wrap _allow_implicit_replication {_SLOW_PATH}"),
-        *attributes(PROPAGATOR, "op_to_schema_info propagate_op_sharding propagate_op_sharding_non_cached"),
-    )
+_HANDLER = Entry(HANDLERS, "dispatch_by_element", LIST_OPS)
+_HANDLER.reads += (
+    *attributes(DISPATCHER, f"unwrap_to_op_info wrap _allow_implicit_replication {_SLOW_PATH}"),
+    *attributes(PROPAGATOR, "op_to_schema_info propagate_op_sharding propagate_op_sharding_non_cached"),
 )
 
 FIX = Fix(
@@ -24,6 +22,6 @@ FIX = Fix(
     ),
     affected=NATIVE_DISPATCH,
     reports=("pytorch/pytorch#134191", "NVIDIA-NeMo/Automodel#2888"),
-    patches=(Entry(LIST_HANDLERS, "dispatch_by_element", LIST_OPS),),
+    patches=(_HANDLER,),
     landmarks=(f"{DISPATCHER}._dispatch_fast_path_python_tail",),
 )

@@ -1,17 +1,16 @@
-import unittest
 from unittest import mock
 
 import torch
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
-from dtensor_fixes.reproducers.harness import isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, isolated, make_mesh
 
 
 @isolated(fake=2)
 def reproduce() -> None:
     propagator = DTensor._op_dispatcher.sharding_propagator
     if not hasattr(DTensor._op_dispatcher, "_dispatch_fast_path_python_tail"):
-        raise unittest.SkipTest("this release dispatches in Python, where a handler cannot hand a call back")
+        raise NotApplicable("this release dispatches in Python, where a handler cannot hand a call back")
     mesh = make_mesh(2)
     weights = [torch.nn.Parameter(distribute_tensor(torch.ones(4, 3), mesh, [Shard(0)])) for _ in range(4)]
     for weight in weights:

@@ -1,15 +1,14 @@
-import unittest
 from unittest import mock
 
 from torch.distributed.device_mesh import DeviceMesh
 
-from dtensor_fixes.reproducers.harness import isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, isolated, make_mesh
 
 
 @isolated(fake=4, own_processes="it counts the calls of a method that all threads share")
 def reproduce() -> None:
     if not hasattr(DeviceMesh, "_create_sub_mesh"):
-        raise unittest.SkipTest("this release keeps every slice in tables outside the mesh")
+        raise NotApplicable("this release keeps every slice in tables outside the mesh")
     mesh = make_mesh(2, 2, names=("dp", "tp"))
     first = mesh["tp"]
     with mock.patch.object(mesh, "_create_sub_mesh", wraps=mesh._create_sub_mesh) as building:

@@ -1,17 +1,16 @@
 import importlib.util
-import unittest
 
 import torch
 from torch._decomp import register_decomposition
 from torch.distributed.tensor import Shard, distribute_tensor
 
-from dtensor_fixes.reproducers.harness import isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, isolated, make_mesh
 
 
 @isolated(fake=2, own_processes="it defines operators, which all threads would share")
 def reproduce() -> None:
     if importlib.util.find_spec("torch.distributed.tensor._decompositions") is None:
-        raise unittest.SkipTest("this release plans no op through its decomposition")
+        raise NotApplicable("this release plans no op through its decomposition")
     library, trials = torch.library.Library("nested", "DEF"), []
     for name in ("outer", "inner"):
         library.define(f"{name}(Tensor a, Tensor b) -> Tensor")
