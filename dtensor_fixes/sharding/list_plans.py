@@ -128,6 +128,8 @@ def _plan_element(schema: OpSchema, index: int) -> OutputSharding | None:
         plan = DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding_non_cached(with_args(schema, args))
     except Exception:
         return None  # Planning the whole lists fails in the same way, and the dispatcher knows what to do then.
+    if isinstance(plan.output_spec, DTensorSpec):
+        return None  # It comes from a decomposition, which has taken a list of one result for that result.
     # What goes beyond a redistribution is made for the positions in these short lists.
     if plan.use_val_from_redistribute_schema or hasattr(plan.redistribute_schema, "actions"):
         return None

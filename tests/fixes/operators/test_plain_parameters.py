@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
+from tests.releases import needs_torch
 
 OPTIMIZERS = [
     lambda weights: torch.optim.AdamW(weights, 0.1, foreach=True),
@@ -124,3 +125,12 @@ def test_the_norm_that_clipping_returns_can_be_read_by_one_rank_alone():
         for count in (1, 2)
     }
     assert {call: found for call, found in placements.items() if found != (Replicate(), Replicate())} == {}
+
+
+@needs_torch("2.11", "stock cannot compile it whole")
+@isolated(gloo=2)
+def test_clipping_dtensors_compiles_whole():
+    mixed, whole = (side[1::2] for side in mixed_and_whole(make_mesh(2)))
+    got = compiled(lambda: torch.nn.utils.clip_grad_norm_(mixed, 0.5, foreach=True))()
+    assert_same(got, torch.nn.utils.clip_grad_norm_(whole, 0.5))
+    assert_all_same(mixed, whole)

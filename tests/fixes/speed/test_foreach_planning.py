@@ -13,7 +13,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
 from tests.fixes.collectives import with_collectives
-from tests.releases import needs_torch
+from tests.releases import TORCH, needs_torch
 
 pytestmark = needs_torch("2.10", "the fix is for the dispatcher in C++")
 
@@ -94,7 +94,8 @@ def test_bits_specs_versions_and_collectives_are_those_of_the_usual_dispatch():
 def test_lists_of_known_kinds_are_not_planned_and_leave_nothing_behind():
     mesh = make_mesh(2, 2)
     weights = [torch.nn.Parameter(tensor) for tensor in tensors_on(mesh)]
-    weights += [torch.nn.Parameter(distribute_tensor(torch.ones(2), mesh)) for _ in range(2)]
+    if TORCH >= (2, 12):  # Before that, torch's C++ leaks references in each call that redistributes a list.
+        weights += [torch.nn.Parameter(distribute_tensor(torch.ones(2), mesh)) for _ in range(2)]
     optimizer = torch.optim.AdamW(weights, foreach=True)
     pending = DTensor.from_local(torch.ones(2), mesh, [Partial(), Replicate()])
 
@@ -155,3 +156,17 @@ def test_views_autograd_the_compiler_and_ranks_outside_the_mesh():
     on_first = [distribute_tensor(whole.clone(), DeviceMesh(mesh.device_type, [0]), [Shard(0)])]
     torch._foreach_add_(on_first, torch._foreach_abs(on_first))
     assert_same(on_first[0].to_local(), whole + whole.abs() if dist.get_rank() == 0 else torch.empty(0))
+
+
+@isolated(gloo=2)
+def test_ops_that_some_releases_have_no_strategy_for():
+    mesh, whole = make_mesh(2), [torch.rand(3, 2), torch.rand(4)]
+    sharded = [distribute_tensor(tensor.clone(), mesh, [Shard(0)]) for tensor in whole]
+    for tensors in (sharded, whole):
+        torch._foreach_erf_(tensors)
+        torch._foreach_clamp_min_(tensors, [0.2, 0.4])
+        torch._foreach_copy_(tensors, torch._foreach_mul(tensors, [2, 3]))
+        options = dict(weight_decay=0.1, momentum=0.0, lr=0.1, dampening=0.0, nesterov=False, maximize=False)
+        torch._fused_sgd_(tensors, torch._foreach_neg(tensors), [], is_first_step=True, **options)
+    for got, want in zip(sharded, whole):
+        assert_same(got, want)

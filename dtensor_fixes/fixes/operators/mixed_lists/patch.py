@@ -11,7 +11,7 @@ from dtensor_fixes.sharding.handlers import going_on_as_usual
 
 
 def split_before_dispatching(op_call: torch._ops.OpOverload, args: Any, kwargs: Any) -> object:  # type: ignore[return]
-    if op_call._opname.startswith(("_foreach_", "_fused_")) and (plain := _plain_indices(args, kwargs)):
+    if _goes_index_by_index(op_call) and (plain := _plain_indices(args, kwargs)):
         return _run_apart(op_call, args, kwargs, plain)
 
 
@@ -33,6 +33,11 @@ def unscaling_apart(handler: Callable[..., None]) -> Callable[..., None]:
         handler(op_call, args, kwargs)
 
     return found_inf_reduce_handler
+
+
+def _goes_index_by_index(op: torch._ops.OpOverload) -> bool:
+    """A fused optimizer's op does so too, but unless it works in place it returns several lists."""
+    return op._opname.startswith("_foreach_") or (op._opname.startswith("_fused_") and op._opname.endswith("_"))
 
 
 def _plain_indices(args: Sequence[Any], kwargs: dict[str, Any]) -> list[int]:

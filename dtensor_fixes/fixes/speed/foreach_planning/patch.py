@@ -28,11 +28,11 @@ def dispatch_by_element(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs
     dispatcher = DTensor._op_dispatcher
     plans = plans_by_element(op, args, kwargs)
     if plans is not None and not any(plan.needs_redistribute for plan in plans):
-        meshes = list(dict.fromkeys(tensor._spec.mesh for tensor in args[0] if isinstance(tensor, DTensor)))
-        if all(map(_has_this_rank, meshes)):
+        kinds = kinds_of(args[0])
+        if kinds and all(_has_this_rank(kind.mesh) for kind in set(kinds)):
             results = _run_locally(op, args, kwargs)
             if _works_in_place(op):
-                return _finish_in_place(op, args, kwargs, meshes[0], is_on_mesh=True)
+                return _finish_in_place(op, args, kwargs, kinds[0].mesh, is_on_mesh=True)
             return dispatcher.wrap(results, result_specs(plans))
 
     # From here on, as the dispatcher in C++ does for an op that has no handler.
