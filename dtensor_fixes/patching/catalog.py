@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
 from typing import Any
 
 from dtensor_fixes.patching.record import Fix
@@ -15,7 +18,7 @@ class Catalog:
         self.package = package
         self.folder: str = importlib.import_module(package).__path__[0]
         found = [
-            (importlib.import_module(f"{package}.{area}.{name}").FIX, area)
+            (_import_from(os.path.join(self.folder, area, name), f"{package}.{area}", name).FIX, area)
             for area in _packages_in(self.folder)
             for name in _packages_in(os.path.join(self.folder, area))
         ]
@@ -74,6 +77,20 @@ class Catalog:
     def load(self, fix: Fix, reference: str) -> Callable[..., Any]:
         module, name = self.locate(fix, reference)
         return getattr(importlib.import_module(module), name)
+
+
+def _import_from(folder: str, parent: str, name: str) -> ModuleType:
+    """Imports a package whose folder is known. For a record, searching for it would take as long as running it."""
+    owner, full_name = sys.modules.get(parent) or importlib.import_module(parent), f"{parent}.{name}"
+    if full_name not in sys.modules:
+        loader = SourceFileLoader(full_name, f"{folder}{os.sep}__init__.py")
+        module = ModuleType(full_name)
+        module.__spec__ = spec = ModuleSpec(full_name, loader, origin=loader.path, is_package=True)
+        module.__path__ = spec.submodule_search_locations = [folder]
+        module.__file__, module.__package__, module.__loader__ = loader.path, full_name, loader
+        loader.exec_module(module)
+        setattr(owner, name, sys.modules.setdefault(full_name, module))
+    return sys.modules[full_name]
 
 
 def _packages_in(folder: str) -> list[str]:
