@@ -166,7 +166,7 @@ def test_ops_that_some_releases_have_no_strategy_for():
         torch._foreach_erf_(tensors)
         torch._foreach_clamp_min_(tensors, [0.2, 0.4])
         torch._foreach_copy_(tensors, torch._foreach_mul(tensors, [2, 3]))
-        options = dict(weight_decay=0.1, momentum=0.0, lr=0.1, dampening=0.0, nesterov=False, maximize=False)
+        options = {"weight_decay": 0.1, "momentum": 0, "lr": 0.1, "dampening": 0, "nesterov": False, "maximize": False}
         torch._fused_sgd_(tensors, torch._foreach_neg(tensors), [], is_first_step=True, **options)
     for got, want in zip(sharded, whole):
         assert_same(got, want)
