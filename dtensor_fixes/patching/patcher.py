@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from dtensor_fixes.patching.catalog import Catalog
@@ -146,7 +147,7 @@ class Patcher:
                     break
             self._tag_compile_caches()
             self._call_on_import()
-            with self._lock:
+            with self._lock, _collector_paused():
                 reloaded = self._installer.reloaded_targets(imported) if self._installer else set()
                 changes = self._commit(reloaded)
                 failures = [self._status_of(fix) for fix in due if not self._is_installed(fix)]
@@ -209,9 +210,34 @@ class Patcher:
 
     def _commit(self, reloaded: set[Target]) -> list[Status]:
         """Returns the new status of each fix that was installed or removed."""
-        installer, changed = self._installer, []
+        installer = self._installer
         if installer is None:
             return []
+        were_installed = set(installer.installed)
+        changed = self._install_and_remove(installer, reloaded)
+        try:
+            while obstacles := installer.swap_code():
+                self._obstacles.update(obstacles)
+                changed += self._install_and_remove(installer, reloaded=set())
+        except BaseException:  # After an interrupt, no fix may be left in force without its edits.
+            for fix_id in installer.installed.keys() - were_installed:
+                installer.uninstall(fix_id)
+            raise
+        changed = list({fix.id: fix for fix in changed}.values())
+        try:
+            installer.publish(self._hook.imported_since)
+        except Exception as error:
+            # Aliases or caches may now disagree with the new patches, so those come out again.
+            for fix in filter(self._is_installed, changed):
+                installer.uninstall(fix.id)
+                self._obstacles[fix.id] = f"updating torch's aliases and caches raised {type(error).__name__}: {error}"
+            installer.swap_code()
+            with contextlib.suppress(Exception):  # Aliases are restored first; the caches would fail as before.
+                installer.publish(self._hook.imported_since)
+        return [self._status_of(fix) for fix in changed]
+
+    def _install_and_remove(self, installer: Installer, reloaded: set[Target]) -> list[Fix]:
+        changed = []
         for fix in self._fixes:
             layers = self._loaded.get(fix.id)
             if layers is None:
@@ -225,16 +251,7 @@ class Patcher:
                     self._obstacles[fix.id] = obstacle
                 else:
                     changed.append(fix)
-        try:
-            installer.publish(self._hook.imported_since)
-        except Exception as error:
-            # Aliases or caches may now disagree with the new patches, so those come out again.
-            for fix in filter(self._is_installed, changed):
-                installer.uninstall(fix.id)
-                self._obstacles[fix.id] = f"updating torch's aliases and caches raised {type(error).__name__}: {error}"
-            with contextlib.suppress(Exception):  # Aliases are restored first; the caches would fail as before.
-                installer.publish(self._hook.imported_since)
-        return [self._status_of(fix) for fix in changed]
+        return changed
 
     def _is_installed(self, fix: Fix) -> bool:
         return self._installer is not None and fix.id in self._installer.installed
@@ -279,6 +296,18 @@ class Patcher:
             self._reported.update(unreported)
         if unreported:
             warn_once_per_job(short_report(unreported))
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The syntax trees of edits would age into the oldest generation, and bring on a collection of all of torch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @functools.cache
