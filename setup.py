@@ -13,7 +13,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
     install_requires=["torch>=2.9"],
-    extras_require={"test": ["pytest", "hypothesis", "expecttest", "numpy", "ruff"]},
+    extras_require={"test": ["pytest", "hypothesis", "expecttest", "numpy", "ruff", "safetensors"]},
     packages=find_packages(include=["dtensor_fixes*", "fx_partition*", "meta_overrides*"]),
     py_modules=["dtensor_fixes_vllm"],
     package_data={"": ["py.typed", "fingerprints/*.json"]},

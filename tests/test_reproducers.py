@@ -11,8 +11,6 @@ from dtensor_fixes.patching.recognition import installed_version
 from tests.programs import run_command
 
 ONLY_SAVE_TIME = {"redistribute-plan-hints", "strided-select", *(fix.id for fix in CATALOG.select(["speed"]))}
-# Up to 2.13, another fix leaves it nothing to do.
-FORESTALLED = {"pending-infinity-norm"}
 
 
 @functools.cache
@@ -40,8 +38,6 @@ def test_stock_fails_where_recorded_and_patched_passes(fix, check_options):
         # An exception's type comes first, except in the reproducer's own assertions.
         assert not re.match(r"\w+: ", detail) or any(error in detail for error in fix.errors), "users cannot find it"
         assert fix.silent or not detail.startswith("silently wrong"), "the docs do not mark it as silent"
-        assert fix.id in row["patched"]["effects"].split() or fix.id in ONLY_SAVE_TIME | FORESTALLED, (
-            "effects() does not list it"
-        )
+        assert fix.id in row["patched"]["effects"].split() or fix.id in ONLY_SAVE_TIME, "effects() does not list it"
     else:
         assert outcomes in [("passed", "passed"), ("skipped", "skipped")], row

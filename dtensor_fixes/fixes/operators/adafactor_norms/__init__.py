@@ -7,7 +7,7 @@ FIX = Fix(
     cause="It calls item() on the norms of a parameter and of its update. On a Partial, that reads this rank's term.",
     change="Within an Adafactor step, which all ranks take together, a Partial is reduced before item() reads it.",
     workaround=(
-        "Tensor.item() still reads a DTensor's local value. A function mode gathers it for this optimizer alone."
+        "pending-scalars mends the cause. This is for jobs that disable that fix: a function mode, for this optimizer."
     ),
     affected=Releases("2.9"),
     patches=(

@@ -15,7 +15,6 @@ FIX = Fix(
     patches=(
         Edit(f"{DISPATCHER}.dispatch", "split_before_dispatching", PYTHON_DISPATCH, before=START),
         Entry(HANDLERS, "dispatch_mixed_lists", LIST_OPS, NATIVE_DISPATCH),
-        Wrap("torch.distributed.tensor._dispatch:found_inf_reduce_handler", "unscaling_apart", tables=HANDLER_TABLES),
     ),
     # A handler takes all calls of its ops away from C++.
     requires=("foreach-planning",),

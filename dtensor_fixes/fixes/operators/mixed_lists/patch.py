@@ -22,19 +22,6 @@ def dispatch_mixed_lists(op: torch._ops.OpOverload, args: tuple[Any, ...], kwarg
     return dispatch_by_element(op, args, kwargs)
 
 
-def unscaling_apart(handler: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(handler)
-    def found_inf_reduce_handler(op_call: torch._ops.OpOverload, args: Any, kwargs: Any) -> None:
-        if plain := _plain_indices(args, kwargs):
-            note_effect("mixed-lists", op_call, "the plain tensors get a call of their own")
-            # First, so that an overflow in one of them is reduced along with the others.
-            op_call(*_at_indices(args, plain), **kwargs)
-            args = _at_indices(args, _other_indices(args, plain))
-        handler(op_call, args, kwargs)
-
-    return found_inf_reduce_handler
-
-
 def _goes_index_by_index(op: torch._ops.OpOverload) -> bool:
     """A fused optimizer's op does so too, but unless it works in place it returns several lists."""
     return op._opname.startswith("_foreach_") or (op._opname.startswith("_fused_") and op._opname.endswith("_"))

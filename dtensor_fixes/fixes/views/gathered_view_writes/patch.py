@@ -12,6 +12,7 @@ from dtensor_fixes.fixes.views.gathered_view_writes.aliasing import copies_a_pla
 from dtensor_fixes.fixes.views.gathered_view_writes.copies import GATHERED_COPIES
 from dtensor_fixes.fixes.views.gathered_view_writes.memory import is_plain_tensor, past_collective
 from dtensor_fixes.fixes.views.gathered_view_writes.watched import WatchedLocalTensor, watched
+from dtensor_fixes.sharding.aliases import has_aliases
 from dtensor_fixes.sharding.plans import is_view
 from dtensor_fixes.sharding.strides import laid_out_as_reported, laying_out
 from dtensor_fixes.sharding.writes import arguments_at, into_placements, writes_only_first_argument, written_parameters
@@ -82,9 +83,9 @@ def _follow_writes_to_arguments(op: torch._ops.OpOverload, args: Any, kwargs: An
 
 
 def follow_write_to_out(original: Callable[[], None], op_call: torch._ops.OpOverload, out_dt: DTensor) -> None:
-    spec_before = out_dt._spec
+    spec_before = out_dt._spec if isinstance(out_dt, DTensor) else None  # under implicit_replication(), it may be a plain tensor
     original()
-    if out_dt._spec.placements != spec_before.placements:
+    if spec_before is not None and out_dt._spec.placements != spec_before.placements:
         _restore_placements(op_call, out_dt, spec_before)
     if GATHERED_COPIES.by_storage:
         _follow_writes([out_dt])
@@ -158,12 +159,6 @@ def _restore_placements(op: torch._ops.OpOverload, out: DTensor, spec: DTensorSp
                 f"gathered-view-writes: {op} gives a result with placements {out.placements}, which cannot be written "
                 f"through a view with {spec.placements}. Compute the result first, then copy_ it into the view."
             )
-    elif is_view or _has_aliases(out):
+    elif is_view or has_aliases(out):
         out._local_tensor.copy_(into_placements(out._local_tensor, out._spec, spec))
         out._spec = spec
-
-
-def _has_aliases(tensor: torch.Tensor) -> bool:
-    """To autograd, neither `.data` nor a slice taken in inference mode is a view, and a base knows of no views."""
-    own, lone = tensor.untyped_storage(), torch.empty(0, device="meta")
-    return torch._C._storage_Use_Count(own._cdata) > torch._C._storage_Use_Count(lone.untyped_storage()._cdata)
