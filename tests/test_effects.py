@@ -1,4 +1,6 @@
+import functools
 import inspect
+import threading
 
 import torch
 from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
@@ -42,6 +44,33 @@ def test_an_effect_in_the_backward_pass_has_the_forward_line():
     y.grad_fn.register_prehook(lambda grads: note_effect("a-fix", "an op", ""))
     y.sum().backward()
     assert [effect.location for effect in dtensor_fixes.effects() if effect.id == "a-fix"] == [here(-3)]
+
+
+@isolated()
+def test_an_effect_on_autograds_own_thread_has_the_line_that_called_backward():
+    threads = []
+
+    class Nested(torch.autograd.Function):
+        """Beyond 60 nested backward passes, autograd moves to a thread of its own, as it always does for a GPU."""
+
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            threads.append(threading.get_ident())
+            if len(set(threads)) == 1:
+                with torch.enable_grad():
+                    y = Nested.apply(torch.ones((), requires_grad=True))
+                # No frame of this file is on the stack when the hook runs on the other thread.
+                y.grad_fn.register_prehook(functools.partial(note_effect, "a-fix", len(threads)))
+                y.backward()
+            return grad
+
+    Nested.apply(torch.ones((), requires_grad=True)).backward()
+    assert len(set(threads)) == 2
+    assert {effect.location for effect in dtensor_fixes.effects() if effect.id == "a-fix"} == {here(-5)}
 
 
 @isolated()

@@ -24,7 +24,10 @@ def user_location() -> str:
     """`file:line` outside torch and this package. For a backward op it is the forward line, where that is known."""
     torch = sys.modules.get("torch")
     node = torch._C._current_autograd_node() if torch is not None else None
-    return (node is not None and _forward_line(node)) or _line_being_compiled() or _calling_line()
+    line = (node is not None and _forward_line(node)) or _line_being_compiled() or _calling_line()
+    if line == UNKNOWN and node is not None:
+        return _line_waiting_for_backward()
+    return line
 
 
 def remember_forward_line(op: object) -> None:
@@ -59,16 +62,26 @@ def _last_outside_libraries(lines: list[tuple[str, Any]]) -> str | None:
     return next((f"{file}:{line}" for file, line in reversed(lines) if not file.startswith(folders)), None)
 
 
-def _calling_line() -> str:
-    for frame in _frames():
+def _line_waiting_for_backward() -> str:
+    """Autograd runs an accelerator's ops in a thread of its own, whose stack has no line of the user's."""
+    lines = set()
+    for frame in sys._current_frames().values():
+        if frame.f_code.co_name == "_engine_run_backward":
+            lines.add(_calling_line(frame))
+    lines.discard(UNKNOWN)
+    # Of several threads that wait at different lines, nothing tells whose backward pass this is.
+    return lines.pop() if len(lines) == 1 else UNKNOWN
+
+
+def _calling_line(innermost: FrameType | None = None) -> str:
+    for frame in _frames(innermost or sys._getframe()):
         # The code that FX generates has no module name.
         if frame.f_globals.get("__name__", "torch").partition(".")[0] not in _NOT_THE_USERS:
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return UNKNOWN
 
 
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
+def _frames(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
