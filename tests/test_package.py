@@ -21,6 +21,7 @@ FIX_CODE = {"sharding", "reproducers", "geometry", "offset_mode", "fx_partition"
 MAY_IMPORT = {
     "fx_partition": set(),
     "meta_overrides": set(),
+    "float32_modes": set(),
     "geometry": set(),
     "offset_mode": set(),
     "patching": set(),
@@ -30,7 +31,7 @@ MAY_IMPORT = {
     "sharding": {"patching", "geometry"},
     "_process": {"patching"},
     "_journal": {"auditing", "patching"},
-    "auditing": {"geometry", "patching", "sharding"},
+    "auditing": {"float32_modes", "geometry", "patching", "sharding"},
     "ranks": {"_process", "patching"},
     "vllm_plugin": {"_process", "patching"},
     "checkpoint_writer": {"_process", "sharding"},

@@ -10,7 +10,15 @@ from torch.distributed.tensor import DTensor
 from dtensor_fixes.auditing.calls import Call, leaves_in, tensors_in
 from dtensor_fixes.auditing.pieces import Whole
 from dtensor_fixes.auditing.result import CannotCheck
-from dtensor_fixes.auditing.tolerance import ROUNDINGS, difference, epsilon, finite_magnitude, is_inexact, widened
+from dtensor_fixes.auditing.tolerance import (
+    ROUNDINGS,
+    difference,
+    epsilon,
+    finite_magnitude,
+    float32_epsilon,
+    is_inexact,
+    widened,
+)
 
 aten = torch.ops.aten
 
@@ -41,12 +49,17 @@ def is_uninitialized(op: torch._ops.OpOverload) -> bool:
     return name_of(op) in _UNINITIALIZED
 
 
+def returns_scratch_space(op: torch._ops.OpOverload) -> bool:
+    """Whether all results after the first are the kernel's own business."""
+    return name_of(op).startswith("_scaled_dot_product") and "backward" not in name_of(op)
+
+
 def outputs_of(call: Call, result: Any) -> list[Any]:
     """The tensors that a call wrote to, then whatever else it returned."""
     written = call.written()
     returned = [each for each in leaves_in(result) if not any(each is tensor for tensor in written)]
-    if name_of(call.op).startswith("_scaled_dot_product") and "backward" not in name_of(call.op):
-        returned = returned[:1]  # The rest is the kernel's scratch space.
+    if returns_scratch_space(call.op):
+        returned = returned[:1]
     return [*written, *returned]
 
 
@@ -60,10 +73,14 @@ class Reference:
 
     @property
     def precision(self) -> float:
-        """The coarsest among the inputs and the dtypes asked for."""
+        """The coarsest among the inputs, the dtypes asked for, and what the op computes float32 in."""
         named = [each for each in leaves_in([self.call.args, list(self.call.kwargs.values())]) if _is_dtype(each)]
         named += self.call.redistribution.dtypes if self.call.redistribution else ()
-        return max(map(epsilon, [*named, *(each.layout.dtype for each in self._inputs)]))
+        dtypes = [*named, *(each.layout.dtype for each in self._inputs)]
+        coarsest = max(map(epsilon, dtypes))
+        if torch.float32 in dtypes:
+            return max(coarsest, float32_epsilon(self.call.op, self.call.mesh().device_type))
+        return coarsest
 
     def input_rounding(self) -> float:
         """How much the first input depends on the order in which its pending terms are added."""

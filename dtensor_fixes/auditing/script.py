@@ -12,7 +12,7 @@ from dtensor_fixes.auditing.calls import Call
 from dtensor_fixes.auditing.copied_views import Origin
 from dtensor_fixes.auditing.layout import Layout, layout_of
 from dtensor_fixes.auditing.pieces import Whole
-from dtensor_fixes.auditing.reference import name_of
+from dtensor_fixes.auditing.reference import name_of, returns_scratch_space
 from dtensor_fixes.auditing.tolerance import epsilon
 from dtensor_fixes.auditing.verdict import Fault
 from dtensor_fixes.sharding.partials import pending_reduction
@@ -83,7 +83,7 @@ def make(mesh, shape, dtype, placements=None, cuts=(), stride=None, below=100, i
     if placements is None:
         return full, local
     return full, DTensor.from_local(local, mesh, placements, shape=full.shape, stride=full.stride())
-
+$borrowed_kernel
 
 def main(rank, folder):
     store = dist.FileStore(os.path.join(folder, "store"), $world_size)
@@ -109,6 +109,29 @@ if __name__ == "__main__":
     print("No fault showed with this data.")
 ''')
 
+# The ranks stay on the CPU and on gloo, so that one GPU serves a mesh of any size.
+_BORROWED_KERNEL = string.Template('''
+
+def on_accelerator(op, device, *args, **kwargs):
+    """Runs an op on copies of its CPU tensors, and brings back its results and what it wrote."""
+    moved_args, moved_kwargs = tree_map_only(torch.Tensor, lambda x: x.to(device, copy=True), (args, kwargs))
+    results = op(*moved_args, **moved_kwargs)
+    for before, after in zip(tree_leaves((args, kwargs)), tree_leaves((moved_args, moved_kwargs))):
+        if isinstance(before, torch.Tensor) and not torch.equal(before, after.cpu()):
+            before.copy_(after)
+    return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
+
+
+# The op has no kernel for the CPU, so the ranks borrow the accelerator's.
+OP = torch.ops.$op
+if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(OP.name(), "CPU"):
+    if not torch.accelerator.is_available():
+        raise SystemExit(f"{OP} does not run on a CPU. Run this on a machine with a GPU; one is enough.")
+    DEVICE, LIBRARY = torch.accelerator.current_accelerator(), torch.library.Library(OP.namespace, "IMPL")
+    LIBRARY.impl(OP, lambda *args, **kwargs: on_accelerator(OP, DEVICE, *args, **kwargs), "CPU")
+''')
+
+_FOR_BORROWED_KERNEL = "from torch.utils._pytree import tree_map_only\n"
 _NORM_PARTIAL = "from torch.distributed.tensor._ops._math_ops import _NormPartial\n"
 _OWN_RULE = "\n# This op, or its sharding rule, is not torch's own. Define or import it here.\n"
 
@@ -129,9 +152,18 @@ def make_script(call: Call, inputs: Sequence[Whole], origin: Origin | None, faul
     body, precision = _body(call, origin), max(epsilon(whole.layout.dtype) for whole in inputs)
     summary = f"{call.name} on torch {torch.__version__}: {fault.kind}."
     is_loss_parallel = torch.ops.aten.nll_loss_backward.default in DTensor._op_dispatcher._custom_op_handlers
+    imports, borrowed_kernel = "", ""
+    if "_NormPartial" in "".join([*sources, body]):
+        imports += _NORM_PARTIAL
+    if _lacks_cpu_kernel(call.op):
+        imports += _FOR_BORROWED_KERNEL
+        borrowed_kernel = _BORROWED_KERNEL.substitute(op=call.op)
+    if _is_users_own(call.op):
+        imports += _OWN_RULE
     return _PROGRAM.substitute(
         summary=summary,
-        imports=_NORM_PARTIAL * ("_NormPartial" in "".join([*sources, body])) + _OWN_RULE * _is_users_own(call.op),
+        imports=imports,
+        borrowed_kernel=borrowed_kernel,
         world_size=mesh.size(),
         mesh_shape=tuple(mesh.shape),
         inputs="\n".join(f"        {source}," for source in sources),
@@ -168,7 +200,8 @@ def _body(call: Call, origin: Origin | None) -> str:
             names[position] = "view"
     remaining = iter(names)
     named = call.map(lambda leaf: _Source(next(remaining)) if isinstance(leaf, torch.Tensor) else leaf)
-    lines.append(f"result = {_call_source(call.op, named.args, named.kwargs)}")
+    selection = "[0]" if returns_scratch_space(call.op) else ""
+    lines.append(f"result = {_call_source(call.op, named.args, named.kwargs)}{selection}")
     return "\n".join([*lines, f"return {', '.join(['result', *kept])}"])
 
 
@@ -233,6 +266,13 @@ def _integer_options(call: Call, tensor: torch.Tensor) -> list[str]:
     dim = 0 if name_of(call.op) == "embedding" else call.argument("dim")
     size = indexed.size(dim) if isinstance(dim, int) else min(indexed.shape)
     return [f"below={call.argument('num_weights') or max(size, 1)}"]
+
+
+def _lacks_cpu_kernel(op: torch._ops.OpOverload) -> bool:
+    """A kernel that this process has given to one of torch's ops will not be there in the script's."""
+    if op.namespace == "aten" and f"aten/{op.name().partition('::')[2]}/CPU" in torch.library._impls:
+        return True
+    return not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU")
 
 
 def _is_users_own(op: torch._ops.OpOverload) -> bool:

@@ -4,8 +4,13 @@ import math
 
 import torch
 
+from dtensor_fixes.float32_modes import EPSILON_OF_MODE, convolution_mode, matmul_mode
+
 # The number of roundings, in the result's own precision, that any op is allowed.
 ROUNDINGS = 4
+
+# The ends of the names of the ops that multiply matrices, such as addmm, baddbmm and _grouped_mm.
+_PRODUCTS = ("mm", "mv", "matmul", "linear", "attention", "_addmm_activation", "_cdist_forward", "_euclidean_dist")
 
 
 def is_inexact(dtype: torch.dtype) -> bool:
@@ -14,6 +19,17 @@ def is_inexact(dtype: torch.dtype) -> bool:
 
 def epsilon(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).eps if is_inexact(dtype) else 0.0
+
+
+def float32_epsilon(op: torch._ops.OpOverload, device_type: str) -> float:
+    """What `op` may round float32 to. Under TF32 the shape picks the kernel, so a shard and the whole round apart."""
+    name, modes = op._opname.removesuffix("_").removesuffix("_backward"), []
+    is_custom = op.namespace != "aten"  # It may have any op inside.
+    if is_custom or name.endswith(_PRODUCTS):
+        modes.append(matmul_mode(device_type))
+    if "convolution" in name:
+        modes.append(convolution_mode(device_type))
+    return max([epsilon(torch.float32), *(EPSILON_OF_MODE.get(mode, 0.0) for mode in modes)])
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:

@@ -10,6 +10,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.experimental import register_sharding
 
 import dtensor_fixes
+from dtensor_fixes.auditing.tolerance import float32_epsilon
 from dtensor_fixes.reproducers.harness import isolated, make_mesh, shared_folder
 
 aten = torch.ops.aten
@@ -123,3 +124,65 @@ def test_the_script_shows_the_fault_without_the_package_or_the_data(tmp_path, mo
     # Forks, where the script's own spawn would import torch three times.
     with dtensor_fixes.disabled(), pytest.raises(Exception, match="Tensor-likes are not close"):
         torch.multiprocessing.start_processes(runpy.run_path(script)["main"], (tmp_path,), 2, start_method="fork")
+
+
+@isolated(gloo=2)
+def test_tf32_is_allowed_for_only_where_it_is_switched_on():
+    def product(x):
+        weight = torch.arange(256.0).view(16, 16).sin()
+        # Like cuBLAS, it takes a TF32 kernel for some shapes only: here for the whole, and not for a shard.
+        return (x.view(torch.int32).bitwise_and(-(2**13)).view(torch.float32) if len(x) > 4 else x) @ weight
+
+    right, wrong = define_op("right", product, Shard(0)), define_op("wrong", lambda x: product(x).cumsum(0), Shard(0))
+    for precision, expected in [("highest", ["right", "wrong"]), ("high", ["wrong"])]:
+        torch.set_float32_matmul_precision(precision)
+        with dtensor_fixes.audit() as result:
+            right(rows(8, 16)), wrong(rows(8, 16))
+        assert brief(result) == [(f"user.{name}.default", "value") for name in expected]
+
+
+@isolated()
+def test_each_op_on_cuda_follows_its_own_tf32_setting():
+    ops = [aten.addmm_.default, aten.convolution_backward.default, aten.add.Tensor]
+    assert [float32_epsilon(op, "cuda") for op in ops] == [2**-23, 2**-10, 2**-23]
+    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = True, False
+    assert [float32_epsilon(op, "cuda") for op in ops] == [2**-10, 2**-23, 2**-23]
+
+
+def _give_cuda_attention_a_wrong_cpu_rule():
+    """Returns the library, which holds the kernel."""
+
+    def attention(query, key, value, *args, **kwargs):
+        scratch = torch.zeros(query.shape[:3]), *(torch.zeros((), dtype=torch.int64) for _ in range(2))
+        return (query @ key.mT).softmax(-1) @ value, *scratch
+
+    op, library = aten._scaled_dot_product_efficient_attention.default, torch.library.Library("aten", "IMPL")
+    library.impl(op, attention, "CPU")
+    by_position = [Shard(2), Shard(2), Replicate(), Replicate()], [Shard(2)] * 3 + [None] * 2
+    register_sharding(op)(lambda *args, **kwargs: [by_position])
+    getattr(DTensor._op_dispatcher.sharding_propagator, "op_single_dim_strategy_funcs", {}).pop(op, None)
+    return library
+
+
+@isolated(gloo=2)
+def _write_script_for_cuda_attention(path):
+    _library = _give_cuda_attention_a_wrong_cpu_rule()
+    x = distribute_tensor(torch.randn(1, 2, 32, 8), make_mesh(2), [Shard(2)])
+    with dtensor_fixes.disabled(), dtensor_fixes.audit() as result:
+        aten._scaled_dot_product_efficient_attention(x, x, x, None, True)
+    result.findings[0].write_script(path if dist.get_rank() == 0 else shared_folder() / "script.py")
+
+
+@isolated()
+def _run_script_for_cuda_attention(path):
+    with pytest.raises(SystemExit, match="machine with a GPU"):
+        runpy.run_path(path)
+    _library = _give_cuda_attention_a_wrong_cpu_rule()
+    script, written = runpy.run_path(path), torch.zeros(2)
+    assert script["on_accelerator"](aten.add_.Scalar, "cpu", written, 1).tolist() == written.tolist() == [1, 1]
+    assert script["program"](*torch.ones(3, 1, 2, 32, 8)).shape == (1, 2, 32, 8)
+
+
+def test_the_script_of_a_cuda_only_op_borrows_the_kernel_of_a_gpu(tmp_path):
+    _write_script_for_cuda_attention(tmp_path / "show.py")
+    _run_script_for_cuda_attention(tmp_path / "show.py")
