@@ -13,6 +13,7 @@ from dtensor_fixes._process import CATALOG as _CATALOG
 from dtensor_fixes._process import PATCHER as _PATCHER
 from dtensor_fixes._process import start as _start
 from dtensor_fixes.auditing import audit
+from dtensor_fixes.comparing import record
 from dtensor_fixes.offset_mode import OffsetMode
 from dtensor_fixes.patching.effects import effects
 from dtensor_fixes.patching.record import PatchError, State, Status
@@ -28,6 +29,7 @@ __all__ = [
     "audit",
     "disabled",
     "effects",
+    "record",
     "revert",
     "status",
     "verify_ranks",

@@ -1,4 +1,4 @@
-"""How each process of a job tells `run --report` and `run --audit` what happened in it.
+"""What each process of a job does for `run --report`, `--audit` and `--record`.
 
 Every event goes to a file at once, so nothing is lost if the process is killed or leaves through `os._exit`.
 """
@@ -9,6 +9,7 @@ import functools
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from dtensor_fixes.patching import effects
@@ -17,6 +18,8 @@ from dtensor_fixes.patching.import_hook import ImportHook
 # `run` sets these. The second holds the limit in bytes, and only if there is to be an audit.
 FOLDER = "DTENSOR_FIXES_JOURNAL"
 AUDIT = "DTENSOR_FIXES_JOURNAL_AUDIT"
+# The folder, the number of steps and whether to fill the parameters, as a JSON list.
+RECORD = "DTENSOR_FIXES_RECORD"
 
 _C10D = "torch.distributed.distributed_c10d"
 
@@ -67,3 +70,20 @@ class Journal:
         until_exit = contextlib.ExitStack()
         until_exit.enter_context(audit(self._max_bytes))
         atexit.register(until_exit.close)
+
+
+def record_once_torch_is_imported(settings: str) -> None:
+    folder, steps, same_init = json.loads(settings)
+    has_begun = False
+
+    def begin() -> None:
+        nonlocal has_begun
+        if not has_begun and hook.has_run("torch"):
+            has_begun = True
+            from dtensor_fixes.comparing.recorder import Recorder
+
+            Recorder(Path(folder), steps, same_init).start()
+
+    hook = ImportHook({"torch"}, begin)
+    hook.install()
+    begin()

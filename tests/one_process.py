@@ -18,6 +18,7 @@ PROCESS_WIDE = {
     "dtensor_fixes.revert": "revert()",
     "dtensor_fixes.disabled": "disabled()",
     "dtensor_fixes.audit": "audit()",
+    "dtensor_fixes.record": "record()",
     "torch.distributed.tensor.parallel.loss._enable_custom_loss_ops": "loss_parallel()",
 }
 

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from dtensor_fixes.auditing.calls import Call, describe_alike_on_all_ranks, describe_quickly, tensors_in
 from dtensor_fixes.auditing.copied_views import CopiedViews, Origin
 from dtensor_fixes.auditing.excuses import Excuses
-from dtensor_fixes.auditing.layout import label_of, layout_of
+from dtensor_fixes.auditing.optimizers import parameter_being_updated
 from dtensor_fixes.auditing.pieces import Piece, Whole, bytes_gathered, gather, take_piece
 from dtensor_fixes.auditing.reference import as_tensor, is_uninitialized, outputs_of
 from dtensor_fixes.auditing.rendezvous import Rendezvous
@@ -20,6 +20,7 @@ from dtensor_fixes.auditing.result import CannotCheck, Finding, NotChecked, Outc
 from dtensor_fixes.auditing.script import make_script
 from dtensor_fixes.auditing.verdict import Fault, fault_in_base, fault_in_claims, fault_in_outputs
 from dtensor_fixes.patching.locations import user_location
+from dtensor_fixes.sharding.claimed_layout import label_of, layout_of
 
 _MOST_QUICK_SIGNATURES = 100_000
 
@@ -146,9 +147,10 @@ class Auditor:
         before = ", ".join(whole.layout.label for whole in inputs)
         after = ", ".join(label_of(output) for output in output_tensors)
         script = make_script(call, inputs, check.origin, fault)
-        return Finding(
-            call.name, user_location(), fault.kind, f"{before} -> {after}", fault.error, fault.detail, script
-        )
+        parameter = parameter_being_updated(call.tensors())
+        detail = fault.detail if parameter is None else f"in the update of {parameter}, {fault.detail}"
+        placements = f"{before} -> {after}"
+        return Finding(call.name, user_location(), fault.kind, placements, fault.error, detail, script, parameter)
 
     def _gather(self, check: Check, tensors_after: list[torch.Tensor]) -> list[Whole]:
         """The inputs' snapshots and then `tensors_after`, once every rank has come with the same."""

@@ -7,8 +7,8 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement
 
-from dtensor_fixes.auditing.layout import label_of
 from dtensor_fixes.auditing.result import CannotCheck
+from dtensor_fixes.sharding.claimed_layout import label_of
 from dtensor_fixes.sharding.labels import label_of_placements
 
 # Numbers that choose what an op computes. The others, such as a learning rate, may change at every step.

@@ -1,5 +1,6 @@
 """The audit's settings, as people type them."""
 
+import math
 import re
 
 DEFAULT_MAX_BYTES = 256 * 2**20
@@ -12,4 +13,7 @@ def parse_bytes(size: float | str) -> int:
     if match is None:
         raise ValueError(f"{size!r} is not a number of bytes; give one such as 1000000, '512MB' or '2GiB'")
     number, prefix, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1 if prefix else 0))
+    count = float(number) * (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1 if prefix else 0)
+    if math.isinf(count):
+        raise ValueError(f"{size!r} is too large for a number of bytes; '1000TB' is as good as no limit")
+    return int(count)

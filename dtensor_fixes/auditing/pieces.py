@@ -15,10 +15,10 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
-from dtensor_fixes.auditing.layout import Layout, largest_shard, layout_of
 from dtensor_fixes.auditing.rendezvous import is_fake
 from dtensor_fixes.auditing.result import CannotCheck
 from dtensor_fixes.auditing.tolerance import largest_difference, replica_tolerance, widened
+from dtensor_fixes.sharding.claimed_layout import Layout, largest_shard, layout_of
 from dtensor_fixes.sharding.partials import is_masked
 
 # Before each tensor comes a text that is blank unless the local tensor is not what the layout says.

@@ -4,6 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+_BLIND_SPOTS = (
+    "The audit sees only ops on DTensors. It cannot see plain tensors, FSDP's collectives, compiled regions,\n"
+    "pipelines or a wrong formula. For those, record this run and one on one device, and use `dtensor-fixes compare`."
+)
+
 
 class Finding(NamedTuple):
     """An op whose result is not that of the same op on the full tensors."""
@@ -19,13 +24,16 @@ class Finding(NamedTuple):
     detail: str
     # A program that needs only torch, and shows the fault on gloo with random data.
     script: str
+    # For an op of an optimizer, the name of the parameter that it works on.
+    parameter: str | None = None
 
     def write_script(self, path: str | os.PathLike[str]) -> None:
         with open(path, "w", encoding="utf-8") as file:
             file.write(self.script)
 
     def __repr__(self) -> str:
-        return f"Finding({', '.join(f'{name}={getattr(self, name)!r}' for name in self._fields[:-1])})"
+        fields = [f"{name}={value!r}" for name, value in self._asdict().items() if name != "script"]
+        return f"Finding({', '.join(fields)})"
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.op} at {self.location}\n    {self.placements}\n    {self.detail}"
@@ -84,6 +92,8 @@ def summarize(checked: int, findings: Sequence[Finding], not_checked: Sequence[N
     for reason, (first, *others) in by_reason.items():
         more = f" and {len(others)} more" if others else ""
         lines.append(f"not checked: {first.op} at {first.location}{more}\n    {reason}")
+    if not findings:
+        lines.append(_BLIND_SPOTS)
     return "\n".join(lines)
 
 

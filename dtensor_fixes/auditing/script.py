@@ -10,11 +10,11 @@ from torch.distributed.tensor import DTensor, Placement
 
 from dtensor_fixes.auditing.calls import Call
 from dtensor_fixes.auditing.copied_views import Origin
-from dtensor_fixes.auditing.layout import Layout, layout_of
 from dtensor_fixes.auditing.pieces import Whole
 from dtensor_fixes.auditing.reference import name_of, returns_scratch_space
 from dtensor_fixes.auditing.tolerance import epsilon
 from dtensor_fixes.auditing.verdict import Fault
+from dtensor_fixes.sharding.claimed_layout import Layout, layout_of
 from dtensor_fixes.sharding.partials import pending_reduction
 from dtensor_fixes.sharding.strided_layout import split_factor_of
 

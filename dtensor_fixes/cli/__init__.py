@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 
 import dtensor_fixes
-from dtensor_fixes.cli import check, export, run, status
+from dtensor_fixes.cli import check, compare, export, run, status
 from dtensor_fixes.cli.common import JobFailure, UsageError
 
 __all__ = ["main"]
 
-_COMMANDS = {"status": status, "check": check, "run": run, "export": export}
+_COMMANDS = {"status": status, "check": check, "run": run, "compare": compare, "export": export}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,22 +1,27 @@
 """Start a Python program, and the Python processes that it starts, patched.
 
 This process becomes the program, so its signals and exit status are the program's own. The fixes come in through a
-`sitecustomize` on `PYTHONPATH`, which children inherit however they are started. For a report, this process stays
-instead, passes signals on, and ends as the program did.
+`sitecustomize` on `PYTHONPATH`, which children inherit however they are started. For a report or a recording, this
+process stays instead, passes signals on, and ends as the program did.
 """
 
 import argparse
+import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from dtensor_fixes._journal import AUDIT, FOLDER
+from dtensor_fixes._journal import AUDIT, FOLDER, RECORD
 from dtensor_fixes.auditing.limits import DEFAULT_MAX_BYTES, parse_bytes
 from dtensor_fixes.cli.common import UsageError
 from dtensor_fixes.cli.job_report import JobReport, refuse_unwritable
+from dtensor_fixes.comparing import DEFAULT_STEPS
+from dtensor_fixes.comparing.folder import BadRecording, prepare_folder, rank_files
+from dtensor_fixes.patching.log import current_rank
 
 _BOOTSTRAP = Path(__file__).parent / "bootstrap"
 _STATUS_FOR_FINDINGS = 3
@@ -24,13 +29,21 @@ _OPTIONS = {
     "--report": ("FILE", "write what the fixes changed, as JSON"),
     "--audit": ("FILE", "check the job's DTensor ops against full tensors too; findings make the exit status 3"),
     "--audit-max-bytes": ("SIZE", "leave an op unchecked if that would gather more (default: 256MiB)"),
+    "--record": ("DIR", "note each parameter, gradient and update of the first optimizer steps, for `compare`"),
+    "--record-steps": ("NUMBER", f"how many steps to record (default: {DEFAULT_STEPS})"),
+    "--same-init": (None, "overwrite the parameters, before the first forward pass, alike for every sharding"),
 }
+# Options that mean nothing without another.
+_NEEDS = {"--audit-max-bytes": "--audit", "--record-steps": "--record", "--same-init": "--record"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
     for option, (value, description) in _OPTIONS.items():
-        parser.add_argument(option, metavar=value, help=description)
+        if value is None:
+            parser.add_argument(option, action="store_true", help=description)
+        else:
+            parser.add_argument(option, metavar=value, help=description)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -56,11 +69,21 @@ def _split_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
     options, words = {}, list(words)
     while words and words[0].partition("=")[0] in _OPTIONS:
         option, has_value, value = words.pop(0).partition("=")
-        if not has_value and words:
-            value = words.pop(0)
-        if not value or value.startswith("-") or value.endswith(".py"):
-            raise UsageError(f"{option} takes a {_OPTIONS[option][0]}, before the program: `run --audit a.json job.py`")
+        placeholder = _OPTIONS[option][0]
+        if placeholder is None:
+            if has_value:
+                raise UsageError(f"{option} takes no value")
+        else:
+            if not has_value and words:
+                value = words.pop(0)
+            if not value or value.startswith("-") or value.endswith(".py"):
+                raise UsageError(
+                    f"{option} takes a {placeholder}, before the program: `run {option} {placeholder} job.py`"
+                )
         options[option] = value
+    for option, needed in _NEEDS.items():
+        if option in options and needed not in options:
+            raise UsageError(f"{option} has no effect without `{needed} {_OPTIONS[needed][0]}`")
     return options, words[1:] if words[:1] == ["--"] else words
 
 
@@ -74,20 +97,45 @@ def _run_and_report(command: list[str], options: dict[str, str]) -> int:
             environment[AUDIT] = str(parse_bytes(options.get("--audit-max-bytes", DEFAULT_MAX_BYTES)))
         except ValueError as error:
             raise UsageError(f"--audit-max-bytes: {error}") from None
-    elif "--audit-max-bytes" in options:
-        raise UsageError("--audit-max-bytes has no effect without `--audit FILE`")
+    if "--record" in options:
+        environment[RECORD] = _record_settings(options)
 
+    started = time.time()
     with tempfile.TemporaryDirectory(prefix="dtensor-fixes-", ignore_cleanup_errors=True) as folder:
-        status = _wait_for(command, {**environment, FOLDER: folder})
+        if paths:
+            environment[FOLDER] = folder
+        status = _wait_for(command, environment)
         report = JobReport(Path(folder), is_audited="--audit" in options)
-    written = [report.write(path, status) for path in dict.fromkeys(paths.values())]
-    sys.stderr.write(report.format(written) + "\n")
+    if "--record" in options and current_rank() == 0:
+        sys.stderr.write(_describe_recording(options["--record"]) + "\n")
+    if paths:
+        written = [report.write(path, status) for path in dict.fromkeys(paths.values())]
+        sys.stderr.write(report.format(written) + "\n")
+        if report.findings and status == 0:
+            report.tell_torchrun(written, started)
     sys.stderr.flush()
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
     return status or (_STATUS_FOR_FINDINGS if report.findings else 0)
+
+
+def _record_settings(options: dict[str, str]) -> str:
+    steps = options.get("--record-steps", str(DEFAULT_STEPS))
+    if not steps.isdecimal() or int(steps) < 1:
+        raise UsageError(f"--record-steps takes a positive whole number, not {steps!r}")
+    try:
+        folder = prepare_folder(options["--record"])
+    except BadRecording as error:
+        raise UsageError(str(error)) from None
+    return json.dumps([str(folder), int(steps), "--same-init" in options])
+
+
+def _describe_recording(folder: str) -> str:
+    if rank_files(Path(folder).expanduser()):
+        return f"dtensor-fixes: recorded in {folder}"
+    return f"dtensor-fixes: nothing was recorded in {folder}, because no torch.optim optimizer made a step"
 
 
 def _wait_for(command: list[str], environment: dict[str, str]) -> int:

@@ -106,6 +106,30 @@ def test_a_fault_in_one_element_of_an_optimizers_list():
     with dtensor_fixes.audit() as result:
         torch.optim.SGD(weights, lr=0.1, foreach=True).step()
     assert brief(result) == [("aten._foreach_add_.List", "ranks-disagree")] and result.checked == 3
+    assert result.findings[0].parameter == "param_groups[0]['params'][1]"
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+@isolated(gloo=2)
+def test_a_finding_on_an_optimizers_intermediate_result_names_the_parameter(foreach):
+    mesh, model = make_mesh(2), torch.nn.Sequential(torch.nn.Linear(4, 6))
+    model[0].weight = torch.nn.Parameter(distribute_tensor(torch.randn(6, 4), mesh, [Shard(0)]))
+    model[0].bias = torch.nn.Parameter(rows(6))
+    running = define_op("running", lambda x: x.cumsum(0) if x.ndim == 1 else x.clone(), Shard(0))
+
+    class Optimizer(torch.optim.SGD):
+        def step(self):
+            params = self.param_groups[0]["params"]
+            if foreach:
+                doubled = torch._foreach_mul(params, 2)
+                return list(map(running, doubled))
+            for param in params:
+                running(2 * param)
+
+    with dtensor_fixes.audit() as result, torch.no_grad():
+        Optimizer(model.parameters()).step()
+    [finding] = result.findings
+    assert finding.parameter == "0.bias" and "in the update of 0.bias" in str(finding)
 
 
 @isolated(gloo=2)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.programs import environment, run_command
+from tests.programs import REPOSITORY, environment, run, run_command
 
 # It needs no torch, which keeps most of these tests quick.
 NOTES = """
@@ -38,6 +38,20 @@ def test_an_audit_of_forked_ranks_gates_the_exit_status(tmp_path):
     assert finding["location"].endswith("job.py:10") and effect["location"].endswith("job.py:9")
     assert (report["checked"], report["job_status"]) == (2, 0)
     assert result.stderr.splitlines()[-1] == report["only"] and "partial-in-place" in report["only"]
+
+
+def test_under_torchrun_the_findings_are_the_last_lines(tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
+    job = ["-m", "dtensor_fixes", "run", "--audit", "audit.json", REPOSITORY / "examples/audited_job.py"]
+    result = run(*torchrun, *job, cwd=tmp_path, status=1, GLOO_SOCKET_IFNAME="lo", DTENSOR_FIXES_DISABLE="all")
+    last = json.loads((tmp_path / "audit.json").read_text())["findings"][-1]
+    *_, headline, _, detail, rule = result.stderr.splitlines()
+    assert last["op"] in headline and detail.strip() == last["detail"] and set(rule) == {"="}
+
+
+def test_a_clean_audit_says_what_it_cannot_see(tmp_path):
+    result = run_command("run", "--audit", tmp_path / "audit.json", "-c", "pass")
+    assert "It cannot see plain tensors" in result.stderr and "`dtensor-fixes compare`" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -76,6 +90,7 @@ def test_a_signal_reaches_the_job_and_the_report_follows(tmp_path):
         (["--audit", "."], "cannot write"),
         (["--audit"], "takes a FILE"),
         (["--audit", "a.json", "--audit-max-bytes", "lots"], "not a number of bytes"),
+        (["--audit", "a.json", "--audit-max-bytes", "1e999"], "too large"),
         (["--audit-max-bytes", "1GB"], "without `--audit"),
         (["--reprot", "a.json"], "no option"),
     ],

@@ -16,6 +16,10 @@ def _start() -> None:
             from dtensor_fixes._journal import AUDIT, FOLDER, Journal
 
             Journal(os.environ[FOLDER], os.environ.get(AUDIT)).start()
+        if "DTENSOR_FIXES_RECORD" in os.environ and importlib.util.find_spec("dtensor_fixes.comparing") is not None:
+            from dtensor_fixes._journal import RECORD, record_once_torch_is_imported
+
+            record_once_torch_is_imported(os.environ[RECORD])
     this_module = sys.modules.pop("sitecustomize")
     try:
         if importlib.util.find_spec("sitecustomize") is not None:

@@ -1,0 +1,83 @@
+"""How far two right runs may be apart, for each parameter of a step."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping
+
+from dtensor_fixes.comparing.precision import EPSILON
+from dtensor_fixes.comparing.runs import Parameter
+from dtensor_fixes.comparing.verdict import INITIAL_TOLERANCE, TOLERANCES, Allowance, norm, relative_error
+
+# A gradient's error, for a given relative error in the weights.
+_DRIFT_GAIN = 10
+# How many roundings of the terms a sum that cancels may be off by.
+_ROUNDINGS = 4
+
+
+class Allowances:
+    """`chosen` is the user's tolerance. It holds for all tensors and steps, and the floors shrink along with it."""
+
+    def __init__(self, parameters: Mapping[str, Parameter], precision: str, chosen: float | None, drift: float) -> None:
+        self._precision, self._chosen = precision, chosen
+        self.tolerance = TOLERANCES[precision] + _DRIFT_GAIN * drift if chosen is None else chosen
+        self._floor_scale = 1.0 if chosen is None else min(1.0, chosen / TOLERANCES[precision])
+        # The root mean square of the elements of each gradient, and the largest of those in each module.
+        sizes = []
+        self._size_in_module: dict[str, float] = {}
+        for name, parameter in parameters.items():
+            size = norm(parameter.sketches.gradient) / math.sqrt(_elements(parameter))
+            if 0 < size < math.inf:
+                sizes.append(size)
+                module = name.rpartition(".")[0]
+                self._size_in_module[module] = max(size, self._size_in_module.get(module, 0.0))
+        self._typical_size = statistics.median(sizes or [0.0])
+
+    def between_runs(self, name: str, first: Parameter, second: Parameter) -> Allowance:
+        epsilon = max(EPSILON.get(parameter.entry.dtype, 0.0) for parameter in (first, second))
+        initial, update = self.tolerance, self.tolerance
+        if self._chosen is None:
+            initial = min(INITIAL_TOLERANCE, TOLERANCES[self._precision])
+            if first.entry.dtype != second.entry.dtype:
+                initial += 2 * epsilon
+            if "Muon" in first.optimizer:  # It orthogonalizes in bfloat16.
+                update = max(update, TOLERANCES["bfloat16"])
+        noise = self._gradient_noise(name, first)
+        return Allowance(initial, self.tolerance, update, noise, epsilon * self._floor_scale, _elements(first))
+
+    def between_replicas(self, name: str, parameter: Parameter) -> Allowance:
+        """Replicas run the same kernels on the same numbers. Only those that add atomically can tell them apart."""
+        allowance = self.between_runs(name, parameter, parameter)
+        if self._chosen is not None:
+            return allowance
+        tolerance = max(TOLERANCES["float32"], 2 * EPSILON[self._precision])
+        return allowance._replace(gradient=tolerance, update=tolerance)
+
+    def _gradient_noise(self, name: str, parameter: Parameter) -> float:
+        """The gradient of a bias before a batch norm, or of the bias of attention's keys, is a sum that cancels.
+
+        Its error is relative to the terms, whose size shows in the other gradients. A matrix is held to float32's
+        level, since those of queries and keys start out smaller than bfloat16's.
+        """
+        is_matrix = sum(size > 1 for size in parameter.entry.shape) > 1
+        epsilon = min(EPSILON[self._precision], EPSILON["float32"]) if is_matrix else EPSILON[self._precision]
+        size = max(self._typical_size, self._size_in_module.get(name.rpartition(".")[0], 0.0))
+        return self._floor_scale * _ROUNDINGS * epsilon * size * math.sqrt(_elements(parameter))
+
+
+def drift_between(pairs: Iterable[tuple[Parameter, Parameter]]) -> float:
+    """How far rounding has moved the weights apart: the relative error that three quarters of the elements keep to."""
+    errors = []
+    for first, second in pairs:
+        error = relative_error(first.sketches.value, second.sketches.value)
+        if first.sketches.has_gradient and math.isfinite(error):
+            errors.append((error, _elements(first)))
+    remaining = 0.75 * sum(elements for _, elements in errors)
+    for error, elements in sorted(errors):
+        remaining -= elements
+        if remaining <= 0:
+            return error
+    return 0.0
+
+
+def _elements(parameter: Parameter) -> int:
+    return max(math.prod(parameter.entry.shape), 1)
