@@ -21,10 +21,12 @@ SEQUENCE_LENGTH = 16
 def make_config(model: str, steps: int = 2) -> Any:
     from torchtitan.config import ParallelismConfig
 
+    # On two ranks there is FSDP alone, which reads the same data.
+    tensor_parallel_degree = dist.get_world_size() // 2
     degrees = {
         "data_parallel_shard_degree": 2,
-        "tensor_parallel_degree": 2,
-        "expert_parallel_degree": 2 if model == "deepseek_v3" else 1,
+        "tensor_parallel_degree": tensor_parallel_degree,
+        "expert_parallel_degree": tensor_parallel_degree if model == "deepseek_v3" else 1,
     }
     recipe = getattr(importlib.import_module(f"torchtitan_recipes.tests.models.{model}"), f"{model}_debugmodel")
     config = recipe(seq_len=SEQUENCE_LENGTH, attn_backend="flex", parallelism=ParallelismConfig(**degrees))
@@ -81,6 +83,16 @@ def audited(model: str, dtype: str) -> dict[str, object]:
     return {"checked": result.checked, "findings": list(map(str, result.findings)), "summary": str(result)}
 
 
+def recorded(model: str, dtype: str) -> None:
+    """Into the folder `MODEL_DTYPE`."""
+    import dtensor_fixes
+
+    config = make_config(model, steps=3)
+    config.training.mixed_precision_param = dtype
+    with dtensor_fixes.record(f"{model}_{dtype}", same_init=True):
+        build(config, lambda step, loss: None).train()
+
+
 def audit_seconds(blocks: int = 8, block_length: int = 4) -> dict[str, list[float]]:
     """Alternates plain and audited blocks within one training run. Each audit is new, so its first step checks all."""
     import dtensor_fixes
@@ -116,7 +128,8 @@ SCENARIOS: dict[str, Callable[[], object]] = {
     "applied_fixes": applied_fixes,
     "audit_seconds": audit_seconds,
     **{
-        f"audit_{model}_{dtype}": functools.partial(audited, model, dtype)
+        f"{name}_{model}_{dtype}": functools.partial(scenario, model, dtype)
+        for name, scenario in (("audit", audited), ("record", recorded))
         for model in ("llama3", "deepseek_v3")
         for dtype in ("float32", "bfloat16")
     },

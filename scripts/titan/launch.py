@@ -12,12 +12,12 @@ _REPOSITORY = Path(__file__).resolve().parents[2]
 _OFFLINE = {"WANDB_MODE": "disabled", "HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def launch(folder: Path, *arguments: str, patched: bool) -> dict[str, Any]:
+def launch(folder: Path, *arguments: str, patched: bool, ranks: int = 4) -> dict[str, Any]:
     """Runs `scripts.titan.job` in `folder`, unedited under `dtensor-fixes run` if `patched`. Returns its results."""
     _write_assets(folder / "tests" / "assets")
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     runner = ["-m", "dtensor_fixes", "run"] if patched else []
-    command = [sys.executable, *torchrun, "--nproc-per-node=4", *runner, "-m", "scripts.titan.job", *arguments]
+    command = [sys.executable, *torchrun, f"--nproc-per-node={ranks}", *runner, "-m", "scripts.titan.job", *arguments]
     environment = {**os.environ, **_OFFLINE, "PYTHONPATH": str(_REPOSITORY), "OMP_NUM_THREADS": "1"}
     subprocess.run(command, cwd=folder, env=environment, check=True)
     return json.loads((folder / "results.json").read_text())

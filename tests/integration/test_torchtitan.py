@@ -3,6 +3,7 @@ import importlib.util
 import pytest
 
 from scripts.titan.launch import launch
+from tests.comparing.jobs import compare, compare_text
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("torchtitan") is None, reason="torchtitan is not installed")
 
@@ -38,3 +39,13 @@ def test_the_audit_finds_nothing(tmp_path):
     results = launch(tmp_path, *runs, patched=True)
     for name in runs:
         assert results[name]["checked"] > 10 and not results[name]["findings"], results[name]["summary"]
+
+
+def test_compare_finds_no_difference_between_two_meshes(tmp_path):
+    runs = [f"{model}_{dtype}" for model in ("llama3", "deepseek_v3") for dtype in ("float32", "bfloat16")]
+    for ranks in (2, 4):
+        launch(tmp_path / str(ranks), *(f"record_{name}" for name in runs), patched=True, ranks=ranks)
+    for name in runs:
+        folders = tmp_path / "2" / name, tmp_path / "4" / name
+        status, report = compare(*folders)
+        assert (status, report["steps"], report["not_compared"]) == (0, [1, 2, 3], []), compare_text(*folders)[1]
