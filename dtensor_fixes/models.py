@@ -5,6 +5,7 @@ looked for among the objects that the garbage collector knows.
 """
 
 import gc
+import itertools
 import re
 import sys
 import weakref
@@ -81,11 +82,12 @@ class Models:
                 yield model
 
     def _search(self, objects: list[Any]) -> None:
-        stage_class = getattr(sys.modules.get("torch.distributed.pipelining.stage"), "_PipelineStageBase", ())
-        # By type, since `isinstance` would wake proxies and lazy modules.
-        types = {kind for kind in set(map(type, objects)) if issubclass(kind, (nn.Module, stage_class))}
+        types = _with_subclasses(nn.Module)
+        if pipelining := sys.modules.get("torch.distributed.pipelining.stage"):
+            types |= _with_subclasses(pipelining._PipelineStageBase)
         modules = []
-        for found in [candidate for candidate in objects if type(candidate) in types]:
+        # By type, since `isinstance` would wake proxies and lazy modules; and in C, since there may be millions.
+        for found in itertools.compress(objects, map(types.__contains__, map(type, objects))):
             if "_modules" in vars(found):  # Or its constructor has failed, or is still running.
                 modules.append(found)
             elif "stage_index" in vars(found):
@@ -119,6 +121,10 @@ def fsdp_groups(model: nn.Module) -> list[Any]:
             # Older releases have at most one group for a module.
             groups += state._fsdp_param_groups if hasattr(state, "_fsdp_param_groups") else [state._fsdp_param_group]
     return [group for group in groups if group is not None]
+
+
+def _with_subclasses(base: type) -> set[type]:
+    return {base}.union(*map(_with_subclasses, type.__subclasses__(base)))
 
 
 def _wraps(module: nn.Module, child_name: str) -> bool:

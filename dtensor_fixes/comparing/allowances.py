@@ -1,6 +1,7 @@
 """How far two right runs may be apart, for each parameter of a step."""
 
 import math
+import re
 import statistics
 from collections.abc import Iterable, Mapping
 
@@ -8,10 +9,15 @@ from dtensor_fixes.comparing.precision import EPSILON
 from dtensor_fixes.comparing.runs import Parameter
 from dtensor_fixes.comparing.verdict import INITIAL_TOLERANCE, TOLERANCES, Allowance, norm, relative_error
 
+# A gradient that is twice the other has an error of 0.5, and must never pass.
+LARGEST_USEFUL_TOLERANCE = 0.4
 # A gradient's error, for a given relative error in the weights.
 _DRIFT_GAIN = 10
 # How many roundings of the terms a sum that cancels may be off by.
 _ROUNDINGS = 4
+# Below float32, rounding sends about one token in a hundred to another expert, whose gradient moves by the square root.
+_MIXTURE_OF_EXPERTS = re.compile(r"expert|router|moe")
+_ROUTING_GAIN = 3
 
 
 class Allowances:
@@ -34,15 +40,17 @@ class Allowances:
 
     def between_runs(self, name: str, first: Parameter, second: Parameter) -> Allowance:
         epsilon = max(EPSILON.get(parameter.entry.dtype, 0.0) for parameter in (first, second))
-        initial, update = self.tolerance, self.tolerance
+        initial = gradient = update = self.tolerance
         if self._chosen is None:
             initial = min(INITIAL_TOLERANCE, TOLERANCES[self._precision])
             if first.entry.dtype != second.entry.dtype:
                 initial += 2 * epsilon
+            if EPSILON[self._precision] > EPSILON["float32"] and _MIXTURE_OF_EXPERTS.search(name):
+                gradient = min(_ROUTING_GAIN * gradient, LARGEST_USEFUL_TOLERANCE)
             if "Muon" in first.optimizer:  # It orthogonalizes in bfloat16.
                 update = max(update, TOLERANCES["bfloat16"])
         noise = self._gradient_noise(name, first)
-        return Allowance(initial, self.tolerance, update, noise, epsilon * self._floor_scale, _elements(first))
+        return Allowance(initial, gradient, update, noise, epsilon * self._floor_scale, _elements(first))
 
     def between_replicas(self, name: str, parameter: Parameter) -> Allowance:
         """Replicas run the same kernels on the same numbers. Only those that add atomically can tell them apart."""

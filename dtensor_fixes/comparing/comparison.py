@@ -5,14 +5,12 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from dtensor_fixes.comparing import folder
-from dtensor_fixes.comparing.allowances import Allowances, drift_between
+from dtensor_fixes.comparing.allowances import LARGEST_USEFUL_TOLERANCE, Allowances, drift_between
 from dtensor_fixes.comparing.precision import coarsest
 from dtensor_fixes.comparing.result import GRADIENT, INITIAL, PHASES, REPLICAS, UPDATE, Difference, NotCompared, Result
 from dtensor_fixes.comparing.runs import Parameter, Run
 from dtensor_fixes.comparing.verdict import TOLERANCES, Mismatch, Pair, is_finite, norm, relative_error
 
-# A gradient that is twice the other has an error of 0.5, and must never pass.
-_LARGEST_USEFUL_TOLERANCE = 0.4
 _SHAPES_DIFFER = "its shape differs between the runs; a plain tensor is taken to be whole on each rank"
 _ASPECTS = {INITIAL: folder.VALUE, GRADIENT: folder.GRADIENT, UPDATE: folder.UPDATE}
 
@@ -88,7 +86,7 @@ class _Comparison:
         if not is_first_step and not self._differences:
             self._drift = drift_between(matched.values())
         allowances = Allowances(first, self._precision, self._chosen, self._drift)
-        if self._chosen is None and allowances.tolerance > _LARGEST_USEFUL_TOLERANCE:
+        if self._chosen is None and allowances.tolerance > LARGEST_USEFUL_TOLERANCE:
             self._note(NotCompared(step, None, "rounding has moved the weights too far apart", True))
             self._previous = {}
             return

@@ -42,6 +42,8 @@ class Shard(NamedTuple):
 
     def part(self, box: Box) -> torch.Tensor:
         part = self.local
+        if not part.is_sparse and part.shape == box.shape:
+            return part
         for dim, (start, length) in enumerate(zip(box.local_offsets, box.shape)):
             if length != part.size(dim):
                 part = part.narrow_copy(dim, start, length) if part.is_sparse else part.narrow(dim, start, length)
@@ -55,6 +57,8 @@ def is_outside_mesh(tensor: torch.Tensor) -> bool:
 def shard_of(tensor: torch.Tensor) -> Shard:
     if getattr(tensor, "_fsdp_flattened", False) or getattr(tensor, "_is_flat_param", False):
         raise CannotRecord("FSDP1 has flattened it; only `fully_shard` says which elements a rank holds")
+    if tensor.is_quantized:
+        raise CannotRecord("it is quantized")
     if torch.nn.parameter.is_lazy(tensor):
         raise CannotRecord("its module is lazy, and has not run yet")
     if isinstance(tensor, DTensor):
@@ -121,6 +125,8 @@ def _shard_of_dtensor(tensor: DTensor) -> Shard:
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_meta:
+        return tensor
     if isinstance(tensor, AsyncCollectiveTensor):
         tensor = tensor.trigger_wait()
     if is_traceable_wrapper_subclass(tensor):
@@ -131,7 +137,7 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
             return _plain(inner[0])
     if tensor.is_meta:
         raise CannotRecord("it is on the meta device, and has no values")
-    if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python) or tensor.is_quantized:
+    if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
         raise CannotRecord(f"it is a {type(tensor).__name__}, whose values cannot be read as a plain tensor's")
     if tensor.layout not in (torch.strided, torch.sparse_coo):
         raise CannotRecord(f"it has the layout {tensor.layout}")

@@ -51,27 +51,31 @@ def _sketches(value: Shard, gradient: Shard | None) -> torch.Tensor:
     count = 1 if gradient is None else 3
     most_elements = _TILE_ON_CPU if device.type == "cpu" else _TILE_ON_ACCELERATOR
     is_vector = math.prod(value.shape) == max(value.shape, default=1)
-    total = torch.zeros(count, SKETCH_SIDE, SKETCH_SIDE, dtype=torch.float64, device=device)
+    total = None
     for tile in tiles(value.boxes, most_elements, math.inf if is_vector else _LONGEST_SIDE):
-        stacked = torch.empty(count, *tile.shape, dtype=torch.float64, device=device)
+        stacked = torch.empty((count, *tile.shape), dtype=torch.float64, device=device)
         layers = stacked.unbind()
         layers[0].copy_(value.part(tile))
         if gradient is not None:
             layers[1].copy_(gradient.part(tile))
             torch.mul(layers[0], layers[1], out=layers[2])
         if is_vector:
-            total += _project_vector(stacked.view(count, -1), math.prod(value.shape), sum(tile.offsets))
+            share = _project_vector(stacked.view(count, -1), math.prod(value.shape), sum(tile.offsets))
         else:
-            total += _project(stacked, value.shape, tile)
+            share = _project(stacked, value.shape, tile)
+        total = share if total is None else total.add_(share)
+    if total is None:  # The shard is empty.
+        return torch.zeros(count, SKETCH_SIDE, SKETCH_SIDE, dtype=torch.float64, device=device)
     return total
 
 
 def _project(stacked: torch.Tensor, full_shape: tuple[int, ...], tile: Box) -> torch.Tensor:
-    cut = _dims_for_rows(full_shape)
+    cut, count = _dims_for_rows(full_shape), stacked.size(0)
     left = _weights(_ROW_SEED, full_shape[:cut], tile.offsets[:cut], tile.shape[:cut], stacked.device)
     right = _weights(_COLUMN_SEED, full_shape[cut:], tile.offsets[cut:], tile.shape[cut:], stacked.device)
-    narrow = torch.mm(stacked.view(-1, len(right)), right).view(len(stacked), -1, SKETCH_SIDE)
-    return torch.bmm(left.t().expand(len(stacked), -1, -1), narrow)
+    # The rows first: on a CPU that takes half the time.
+    flat = torch.bmm(left.expand(count, -1, -1), stacked.view(count, left.size(1), -1))
+    return F.linear(flat, right)
 
 
 def _project_vector(stacked: torch.Tensor, full_length: int, offset: int) -> torch.Tensor:
@@ -95,5 +99,6 @@ def _dims_for_rows(shape: tuple[int, ...]) -> int:
 def _weights(
     seed: int, full_shape: tuple[int, ...], offsets: tuple[int, ...], shape: tuple[int, ...], device: torch.device
 ) -> torch.Tensor:
+    """A column of them for each index in the box."""
     indices = flat_indices((*full_shape, SKETCH_SIDE), (*offsets, 0), (*shape, SKETCH_SIDE), device)
-    return uniform(indices.view(-1, SKETCH_SIDE), seed).double() * _WEIGHT_SCALE
+    return uniform(indices.view(-1, SKETCH_SIDE).t().contiguous(), seed).double() * _WEIGHT_SCALE
