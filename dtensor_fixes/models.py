@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-# Under these names `torch.compile`, activation checkpointing and FSDP1 keep the module that they wrap.
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+# Under these names the module that is wrapped is kept by `torch.compile`, by activation checkpointing, by FSDP1, and
+# by the tracer that cuts a model into pipeline stages.
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_export_root", "split_gm")
 
 
 class NamedParameter(NamedTuple):
@@ -130,7 +131,8 @@ def _with_subclasses(base: type) -> set[type]:
 def _wraps(module: nn.Module, child_name: str) -> bool:
     if child_name == "module":  # as in DDP, and in the wrappers that other libraries have modelled on it
         return len(module._modules) == 1 and not module._parameters
-    return child_name in _WRAPPED or (_is_traced(module) and re.fullmatch(r"submod_\d+", child_name) is not None)
+    is_stage = _is_traced(module) and re.fullmatch(r"submod_(pp_)?\d+", child_name) is not None
+    return is_stage or child_name in _WRAPPED
 
 
 def _is_traced(module: nn.Module) -> bool:

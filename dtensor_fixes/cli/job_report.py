@@ -79,9 +79,10 @@ class JobReport:
         """When a rank fails, torchrun ends with a report of its own, whose last part is the message in this file."""
         if error_file := os.environ.get("TORCHELASTIC_ERROR_FILE"):
             heading = f"none; the job ran to its end, and the audit has findings, which are in {paths[-1]}"
-            message = "\n".join([heading, *map(str, self.findings)])
+            text = "\n".join([heading, *map(str, self.findings)])
             # The earliest failure is shown last. Ranks that torchrun ends because of this one must not pass for it.
-            Path(error_file).write_text(json.dumps({"message": message, "timestamp": int(started)}), encoding="utf-8")
+            message = {"message": text, "extraInfo": {"py_callstack": text, "timestamp": str(int(started))}}
+            Path(error_file).write_text(json.dumps({"message": message}), encoding="utf-8")
 
     def _read(self, events: list[tuple[str, dict[str, Any]]]) -> None:
         ranks = {fields["rank"] for event, fields in events if event == "rank"}

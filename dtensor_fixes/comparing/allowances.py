@@ -25,7 +25,7 @@ class Allowances:
 
     def __init__(self, parameters: Mapping[str, Parameter], precision: str, chosen: float | None, drift: float) -> None:
         self._precision, self._chosen = precision, chosen
-        self.tolerance = TOLERANCES[precision] + _DRIFT_GAIN * drift if chosen is None else chosen
+        self.tolerance = _default_tolerance(precision, drift) if chosen is None else chosen
         self._floor_scale = 1.0 if chosen is None else min(1.0, chosen / TOLERANCES[precision])
         # The root mean square of the elements of each gradient, and the largest of those in each module.
         sizes = []
@@ -45,10 +45,12 @@ class Allowances:
             initial = min(INITIAL_TOLERANCE, TOLERANCES[self._precision])
             if first.entry.dtype != second.entry.dtype:
                 initial += 2 * epsilon
-            if EPSILON[self._precision] > EPSILON["float32"] and _MIXTURE_OF_EXPERTS.search(name):
+            is_below_float32 = EPSILON[self._precision] > EPSILON["float32"]
+            if is_below_float32 and _MIXTURE_OF_EXPERTS.search(name):
                 gradient = min(_ROUTING_GAIN * gradient, LARGEST_USEFUL_TOLERANCE)
-            if "Muon" in first.optimizer:  # It orthogonalizes in bfloat16.
-                update = max(update, TOLERANCES["bfloat16"])
+            # Muon works in bfloat16, and lifts the directions in which the gradient is only rounding to full size.
+            if "Muon" in first.optimizer:
+                update = LARGEST_USEFUL_TOLERANCE if is_below_float32 else max(update, TOLERANCES["bfloat16"])
         noise = self._gradient_noise(name, first)
         return Allowance(initial, gradient, update, noise, epsilon * self._floor_scale, _elements(first))
 
@@ -85,6 +87,14 @@ def drift_between(pairs: Iterable[tuple[Parameter, Parameter]]) -> float:
         if remaining <= 0:
             return error
     return 0.0
+
+
+def _default_tolerance(precision: str, drift: float) -> float:
+    """Once the weights differ at all, more ReLUs switch, and in a small batch each of them counts."""
+    tolerance = TOLERANCES[precision]
+    if drift == 0:
+        return tolerance
+    return tolerance + max(tolerance, _DRIFT_GAIN * drift)
 
 
 def _elements(parameter: Parameter) -> int:

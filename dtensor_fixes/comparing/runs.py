@@ -163,7 +163,7 @@ class Run:
         if self.header is None:
             return
         ranks = {header.rank for header in self._headers}
-        if len(ranks) < len(self._headers) or len({header._replace(rank=0, job="") for header in self._headers}) > 1:
+        if len(ranks) < len(self._headers) or len({header._replace(rank=0) for header in self._headers}) > 1:
             raise BadRecording(f"{self.label!r} holds files of several runs; record again, in an empty folder")
         if missing := set(range(self.header.world_size)) - ranks:
             self._note(f"{self.label} has no file of {_name_ranks(missing)}; is one missing, or on another node?")

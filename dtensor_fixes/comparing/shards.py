@@ -12,7 +12,6 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from dtensor_fixes.comparing.folder import Split
-from dtensor_fixes.patching.log import current_rank
 from dtensor_fixes.sharding.claimed_layout import layout_of
 from dtensor_fixes.sharding.partials import LINEAR_REDUCTIONS
 
@@ -35,7 +34,8 @@ class Shard(NamedTuple):
     # Of the full tensor.
     shape: tuple[int, ...]
     boxes: tuple[Box, ...]
-    split: Split
+    # None for a plain tensor, of which each rank has a whole copy.
+    split: Split | None = None
     is_partial: bool = False
     # What a term counts for in its pending reduction.
     weight: float = 1.0
@@ -65,7 +65,7 @@ def shard_of(tensor: torch.Tensor) -> Shard:
         shard = _shard_of_dtensor(tensor)
     else:
         shape, origin = tuple(tensor.shape), (0,) * tensor.ndim
-        shard = Shard(_plain(tensor), shape, (Box(origin, origin, shape),), Split(current_rank(), 1))
+        shard = Shard(_plain(tensor), shape, (Box(origin, origin, shape),))
     if shard.local.is_complex():
         boxes = tuple(Box((*box.offsets, 0), (*box.local_offsets, 0), (*box.shape, 2)) for box in shard.boxes)
         local = torch.view_as_real(shard.local.resolve_conj())

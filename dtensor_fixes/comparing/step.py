@@ -8,6 +8,7 @@ import torch
 from dtensor_fixes.comparing.folder import BYTES_PER_ENTRY, SKETCH_SIDE, Chunk, Entry, Split, Writer
 from dtensor_fixes.comparing.shards import CannotRecord, is_outside_mesh, shard_of
 from dtensor_fixes.comparing.sketch import sketch, sketch_with_gradient
+from dtensor_fixes.patching.log import current_rank
 
 
 class Step:
@@ -17,6 +18,7 @@ class Step:
         """Sketches the parameters and their gradients as they are now."""
         self.number = chunk.step
         self._chunk, self._gradient_scale = chunk, gradient_scale
+        self._whole = Split(current_rank(), 1)
         self._splits: dict[Split, int] = {}
         self._parameters: list[torch.Tensor] = []
         self._entries: list[Entry] = []
@@ -54,8 +56,8 @@ class Step:
         except CannotRecord as reason:
             nothing = torch.zeros(3, SKETCH_SIDE, SKETCH_SIDE, dtype=torch.float64, device="cpu")
             return entry._replace(problem=str(reason)), nothing
-        value_split = self._splits.setdefault(value.split, len(self._splits))
-        gradient_split = self._splits.setdefault(gradient.split, len(self._splits))
+        value_split = self._splits.setdefault(value.split or self._whole, len(self._splits))
+        gradient_split = self._splits.setdefault(gradient.split or self._whole, len(self._splits))
         return entry._replace(value_split=value_split, gradient_split=gradient_split), sketches
 
     def _aspects(self, before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
-"""Pairs of runs that are both right must agree."""
+"""Any two runs can be compared, and those that are both right agree."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -82,6 +83,11 @@ def _record_on_two_ranks(folder):
     with dtensor_fixes.disabled():
         recorded(folder / "stock", with_fsdp(Model(), mesh), share=my_share())
     recorded(folder / "patched", with_fsdp(Model(), mesh), share=my_share())
+    for name, context in (("stock_padding", dtensor_fixes.disabled()), ("patched_padding", contextlib.nullcontext())):
+        with context:
+            model = with_fsdp(Model(), mesh)
+            model[0].weight.detach()[0].zero_()  # Stock writes to a gathered copy of the row.
+            recorded(folder / name, model, steps=range(1), share=my_share())
     _record_pipeline(folder / "pipeline")
     _record_resumed(folder, mesh)
 
@@ -90,6 +96,7 @@ def _record_pipeline(folder):
     model, rank = Model(), dist.get_rank()
     part = nn.Sequential(*list(model)[2 * rank : 2 * rank + 2])  # It numbers its layers from 0 on both ranks.
     stage = pipelining.PipelineStage(part, rank, 2, torch.device("cpu"))
+    stage._get_init_p2p_neighbors_ops = list  # It warms up NCCL, with messages that gloo refuses on 2.9.
     schedule, optimizer = pipelining.ScheduleGPipe(stage, 2, loss_of), torch.optim.AdamW(part.parameters())
     with dtensor_fixes.record(folder, same_init=True):
         for step in range(3):
@@ -146,6 +153,10 @@ def runs(tmp_path_factory):
 )
 def test_right_runs_agree(runs, first, second):
     assert_agree(runs / first, runs / second)
+
+
+def test_stock_against_patched_shows_a_lost_write(runs):
+    assert first_difference(runs / "patched_padding", runs / "stock_padding") == (1, "initial", "0.weight")
 
 
 def test_a_tied_weight_counts_once_and_a_broken_tie_shows(runs):
