@@ -66,6 +66,9 @@ def shard_of(tensor: torch.Tensor) -> Shard:
     else:
         shape, origin = tuple(tensor.shape), (0,) * tensor.ndim
         shard = Shard(_plain(tensor), shape, (Box(origin, origin, shape),))
+    # Reading it would crash the process.
+    if not shard.local.is_sparse and shard.local.numel() and not shard.local.untyped_storage().nbytes():
+        raise CannotRecord("its memory has been freed; was the optimizer made while FSDP had gathered the model?")
     if shard.local.is_complex():
         boxes = tuple(Box((*box.offsets, 0), (*box.local_offsets, 0), (*box.shape, 2)) for box in shard.boxes)
         local = torch.view_as_real(shard.local.resolve_conj())

@@ -53,6 +53,9 @@ def _record_on_one_device(folder):
     model = Model()
     model[1] = torch.compile(checkpoint_wrapper(model[1]), backend="aot_eager")
     recorded(folder / "compiled", model)
+    model = Model()
+    model[1].compile(backend="eager", fullgraph=True)
+    recorded(folder / "compiled_same_init", torch.compile(model, backend="eager"), same_init=True)
 
 
 @isolated(gloo=4)
@@ -148,6 +151,7 @@ def runs(tmp_path_factory):
         ("one", "two_optimizers"),
         ("fsdp_tp", "hsdp"),
         ("one", "compiled"),
+        ("one_same_init", "compiled_same_init"),
         ("stock", "patched"),
     ],
 )

@@ -143,6 +143,21 @@ def test_a_pending_sum_is_added_up_and_a_pending_maximum_is_not_compared():
     assert status == 2 and "max is pending" in report["not_compared"][0]["reason"]
 
 
+@isolated(gloo=2)
+def test_a_model_that_fsdp_has_gathered_is_filled_and_its_freed_copies_are_not_read():
+    folder, mesh = shared_folder(), make_mesh(2)
+    recorded(folder / "plain", Model(), same_init=True)
+    model = with_fsdp(Model(), mesh)
+    optimizer = torch.optim.AdamW(model.parameters())
+    model.unshard()
+    recorded(folder / "gathered", model, [optimizer], same_init=True)
+    model.unshard()
+    recorded(folder / "optimizer_of_copies", model)
+    dist.barrier()
+    assert_agree(folder / "plain", folder / "gathered")
+    assert "memory has been freed" in compare_text(folder / "plain", folder / "optimizer_of_copies")[1]
+
+
 @isolated()
 def test_every_hook_is_gone_after_an_error_in_the_block():
     def hooks():
