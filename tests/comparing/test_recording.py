@@ -18,10 +18,12 @@ from tests.comparing.jobs import (
     assert_agree,
     batch,
     compare,
+    compare_text,
     first_difference,
     loss_of,
     recorded,
     train,
+    with_fsdp,
     with_tp,
 )
 
