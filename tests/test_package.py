@@ -21,7 +21,9 @@ FIX_CODE = {"sharding", "reproducers", "geometry", "offset_mode", "fx_partition"
 MAY_IMPORT = {
     "fx_partition": set(),
     "meta_overrides": set(),
+    "float32_modes": set(),
     "geometry": set(),
+    "models": set(),
     "offset_mode": set(),
     "patching": set(),
     "reproducers": set(),
@@ -29,13 +31,14 @@ MAY_IMPORT = {
     "fixes": {"patching", *FIX_CODE},
     "sharding": {"patching", "geometry"},
     "_process": {"patching"},
-    "_journal": {"auditing", "patching"},
-    "auditing": {"geometry", "patching", "sharding"},
+    "_journal": {"auditing", "comparing", "patching"},
+    "auditing": {"float32_modes", "models", "patching", "sharding"},
+    "comparing": {"float32_modes", "models", "patching", "sharding"},
     "ranks": {"_process", "patching"},
     "vllm_plugin": {"_process", "patching"},
     "checkpoint_writer": {"_process", "sharding"},
-    "dtensor_fixes": {"_process", "auditing", "checkpoint_writer", "offset_mode", "patching", "ranks"},
-    "cli": {"dtensor_fixes", "_journal", "_process", "auditing", "export", "patching", "reproducers"},
+    "dtensor_fixes": {"_process", "auditing", "checkpoint_writer", "comparing", "offset_mode", "patching", "ranks"},
+    "cli": {"dtensor_fixes", "_journal", "_process", "auditing", "comparing", "export", "patching", "reproducers"},
     "__main__": {"cli"},
 }
 
