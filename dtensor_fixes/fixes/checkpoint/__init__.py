@@ -1,1 +1,1 @@
-"""Saving or loading sharded state puts rows in the wrong place, or fails."""
+"""Saving or loading puts rows in the wrong place, loses state, or fails."""

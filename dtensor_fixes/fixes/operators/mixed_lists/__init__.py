@@ -1,6 +1,6 @@
 from dtensor_fixes.patching.anchors import START
-from dtensor_fixes.patching.record import Edit, Entry, Fix, Releases, Wrap
-from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLER_TABLES, HANDLERS, NATIVE_DISPATCH, PYTHON_DISPATCH
+from dtensor_fixes.patching.record import Edit, Entry, Fix, Releases
+from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLERS, NATIVE_DISPATCH, PYTHON_DISPATCH
 from dtensor_fixes.sharding.list_ops import LIST_OPS
 
 FIX = Fix(

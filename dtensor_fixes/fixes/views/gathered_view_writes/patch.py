@@ -83,7 +83,9 @@ def _follow_writes_to_arguments(op: torch._ops.OpOverload, args: Any, kwargs: An
 
 
 def follow_write_to_out(original: Callable[[], None], op_call: torch._ops.OpOverload, out_dt: DTensor) -> None:
-    spec_before = out_dt._spec if isinstance(out_dt, DTensor) else None  # under implicit_replication(), it may be a plain tensor
+    spec_before = (
+        out_dt._spec if isinstance(out_dt, DTensor) else None
+    )  # under implicit_replication(), it may be a plain tensor
     original()
     if spec_before is not None and out_dt._spec.placements != spec_before.placements:
         _restore_placements(op_call, out_dt, spec_before)
