@@ -169,7 +169,8 @@ def test_tf32_is_allowed_for_only_where_it_is_switched_on():
 def test_each_op_on_cuda_follows_its_own_tf32_setting():
     ops = [aten.addmm_.default, aten.convolution_backward.default, aten.add.Tensor]
     assert [float32_epsilon(op, "cuda") for op in ops] == [2**-23, 2**-10, 2**-23]
-    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = True, False
+    torch.backends.cuda.matmul.allow_tf32 = True
+    torch._C._set_cudnn_allow_tf32(False)  # torch's test utilities, once imported, forbid setting the attribute
     assert [float32_epsilon(op, "cuda") for op in ops] == [2**-10, 2**-23, 2**-23]
 
 

@@ -11,9 +11,14 @@ from dtensor_fixes.patching.recognition import installed_version
 from dtensor_fixes.reproducers.harness import NotApplicable, isolated
 
 # Faults that no eager DTensor op shows. docs/check-your-job.md names these kinds.
-AREAS_WITHOUT_EAGER_OPS = {"checkpoint", "compile", "libraries", "sizes"}
+AREAS_WITHOUT_EAGER_OPS = {"checkpoint", "compile", "fsdp", "libraries", "pipeline", "sizes", "speed"}
 OUT_OF_SIGHT = {
+    "batch-norm-strategies": "the op does not declare that it writes the statistics",
+    "grouped-mm-ranks": "its reproducer has fake ranks, which hold no values to compare",
+    "scaled-mm-scales": "its reproducer has fake ranks, which hold no values to compare",
     "candidate-order": "its reproducer has fake ranks, which hold no values to compare",
+    "cpu-random-shards": "random values are not compared",
+    "partial-factories": "a factory is not an op on DTensors",
     "data-assignment": "assigning to .data is not an op",
     "local-map-shape": "local_map is not an op",
     "strided-distribute-order": "distribute_tensor is not an op on DTensors",

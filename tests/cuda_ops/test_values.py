@@ -204,3 +204,16 @@ def test_a_scale_that_is_a_dtensor_is_updated():
     scale, growth = placed(torch.tensor([4.0]), mesh, R), placed(torch.zeros(1, dtype=torch.int32), mesh, R)
     torch._amp_update_scale_(scale, growth, placed(torch.ones(1), mesh, Partial("max")), 2, 0.5, 9)
     assert_same(scale, torch.tensor([2.0]))
+
+
+@on_ranks(2)
+def test_a_rank_whose_expert_got_no_gradient_hears_of_an_overflow():
+    mesh = make_mesh(2)
+    dense, experts = (torch.nn.Parameter(placed(torch.ones(2, 4), mesh, placement)) for placement in (R, S0))
+    optimizer, scaler = torch.optim.SGD([dense, experts], lr=0.1), torch.amp.GradScaler(mesh.device_type)
+    loss = dense.to_local().sum()
+    if mesh.get_rank() == 0:
+        loss = loss + experts.to_local().sum() * torch.inf
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    assert_same(dense.to_local().detach(), torch.ones(2, 4), "a weight after a skipped step")

@@ -225,3 +225,14 @@ def test_missing_state_is_named_or_skipped(is_flat):
     assert [group["lr"] for group in grown.param_groups] == [0.5, 0.25]
     train(model, grown)
     assert [grown.state[layer.weight]["step"] for layer in model] == [1, 1, 2]
+
+
+@isolated(gloo=2)
+def test_no_initial_state_stands_in_for_what_another_rank_or_optimizer_has():
+    model = torch.nn.Linear(4, 4)
+    first, second = (torch.optim.Adam(model.parameters()) for _ in range(2))
+    own = "weight" if torch.distributed.get_rank() == 0 else "bias"
+    getattr(model, own).sum().backward()
+    first.step()
+    assert list(get_optimizer_state_dict(model, first)["state"]) == [own]
+    assert get_optimizer_state_dict(model, [first, second])["state"][own]["exp_avg"].all()

@@ -113,3 +113,12 @@ def test_a_strict_load_still_takes_one_name_of_a_tied_weight_and_no_frozen_ones(
     assert_same(model[1].weight, weights["0.weight"], "tied weight")
     with pytest.raises(RuntimeError, match=r'Missing key\(s\) in state_dict: "2\.weight"'):
         set_model_state_dict(model, copy.copy(weights), options=StateDictOptions(**FULL))
+
+
+@isolated()
+def test_load_state_dict_takes_the_new_keys():
+    saved, loaded = (
+        torch.nn.Sequential(checkpoint_wrapper(torch.compile(torch.nn.Linear(2, 2), backend="eager"))) for _ in range(2)
+    )
+    loaded.load_state_dict(get_model_state_dict(saved))
+    assert torch.equal(loaded[0].weight, saved[0].weight)

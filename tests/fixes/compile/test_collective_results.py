@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -96,7 +97,9 @@ def test_wait_shares_memory_and_is_differentiable_only_where_the_result_is():
     assert pending.tolist() == whole.tolist()
     with torch.no_grad():
         assert not pending.wait().requires_grad
-    waited.mul_(2).sum().backward()
+    with pytest.raises(RuntimeError, match="is a view and is being modified inplace"):
+        waited.mul_(2)
+    (waited * 2).sum().backward()
     assert_same(rows.grad, torch.full((4, 3), 2.0))
 
     rows, result = gathered(whole, mesh)
@@ -108,7 +111,7 @@ def test_wait_shares_memory_and_is_differentiable_only_where_the_result_is():
 def test_a_plain_tensor_reuses_the_graph_only_if_it_computes_the_same():
     mesh, whole = make_mesh(2), torch.randn(4, 3, requires_grad=True)
     counter = CompileCounterWithBackend("aot_eager")
-    block = compiled(lambda hidden: (hidden.view(-1), hidden.sin()), backend=counter, dynamic=False)
+    block = compiled(lambda hidden: (hidden.flatten() * 1, hidden.sin()), backend=counter, dynamic=False)
     block(gathered(whole, mesh)[1].to_local())
     backward_through(block(whole * 1))
     assert_same(whole.grad, (2 * whole + (2 * whole).sin()).detach())
@@ -116,6 +119,13 @@ def test_a_plain_tensor_reuses_the_graph_only_if_it_computes_the_same():
     for other in (torch.randn(3, 4, requires_grad=True), whole.double()):
         assert_same(block(other)[1], other.sin())
     assert counter.frame_count == 3
+
+    flatten = compiled(lambda hidden: hidden.view(-1))
+    flatten(gathered(whole, mesh)[1].to_local())
+    whole.grad, plain = None, whole * 1
+    flatten(plain).mul_(3)
+    plain.sum().backward()
+    assert_same(whole.grad, torch.full((4, 3), 3.0), "a write through a view of the plain tensor")
 
     pending_class = AsyncCollectiveTensor
     for telling in (lambda x: x + isinstance(x, pending_class), lambda x: x + (type(x) is not torch.Tensor)):

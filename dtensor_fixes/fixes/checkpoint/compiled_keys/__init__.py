@@ -1,7 +1,8 @@
-from dtensor_fixes.patching.anchors import START, assignment_to, branch_on, loop_over
+from dtensor_fixes.patching.anchors import END, START, assignment_to, branch_on, loop_over
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _STATE_DICT = "torch.distributed.checkpoint.state_dict"
+_WRAPPER = "torch.distributed.algorithms._checkpoint.checkpoint_wrapper:ActivationWrapper"
 _LOAD_MODEL = f"{_STATE_DICT}:_load_model_state_dict"
 
 FIX = Fix(
@@ -20,6 +21,7 @@ FIX = Fix(
     reports=("pytorch/torchtitan#2622",),
     patches=(
         Edit(f"{_STATE_DICT}:_get_fqns", "step_through_wrapper", before=branch_on("DDP")),
+        Edit(f"{_WRAPPER}._pre_load_state_dict_hook", "restore_compiled_prefix", after=END),
         Edit(_LOAD_MODEL, "rename_old_model_keys", before=loop_over("_iterate_valid_model_state")),
         Edit(_LOAD_MODEL, "drop_plain_key", before=assignment_to("local_state_dict[fqn_with_prefix]")),
         Edit(f"{_STATE_DICT}:_load_optim_state_dict", "rename_old_optimizer_keys", before=loop_over("optimizers")),

@@ -18,6 +18,18 @@ def step_through_wrapper(curr_obj: torch.nn.Module, curr_obj_name: str) -> None:
         curr_obj = curr_obj._checkpoint_wrapped_module
 
 
+def restore_compiled_prefix(module: Any, state_dict: dict[str, Any], prefix: str) -> None:
+    # So that load_state_dict takes what get_model_state_dict gives.
+    if "_orig_mod" in module._checkpoint_wrapped_module._modules:
+        _insert_compiled_prefix(state_dict, f"{prefix}_checkpoint_wrapped_module.")
+
+
+def _insert_compiled_prefix(state_dict: dict[str, Any], prefix: str) -> None:
+    for key in list(state_dict):
+        if key.startswith(prefix) and not key.startswith(f"{prefix}_orig_mod."):
+            state_dict[f"{prefix}_orig_mod.{key.removeprefix(prefix)}"] = state_dict.pop(key)
+
+
 def rename_old_model_keys(state_dict: dict[str, Any], info: Any) -> None:
     # Earlier releases kept `_orig_mod` in the keys below a checkpoint wrapper.
     for new_key, old_key in _old_model_keys(state_dict, info).items():

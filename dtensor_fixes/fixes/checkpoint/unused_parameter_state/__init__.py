@@ -12,8 +12,9 @@ FIX = Fix(
         "branch or an idle expert. The new optimizer that resumes is given state for every parameter, and asks for it."
     ),
     change=(
-        "With torch's own optimizers, the state dict has the initial state of such a parameter. The optimizer does "
-        "not keep it, and a checkpoint that is loaded into that state dict need not have it."
+        "With torch's own optimizers, the state dict has the initial state of such a parameter, unless another rank "
+        "may have its real state. The optimizer does not keep it, and a checkpoint that is loaded into that state "
+        "dict need not have it."
     ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#192202",),

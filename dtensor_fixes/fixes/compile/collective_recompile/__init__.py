@@ -3,6 +3,12 @@ from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
 
 _BUILTIN = "torch._dynamo.variables.builtin:BuiltinVariable"
 _GRAPH = "torch._dynamo.output_graph:OutputGraph"
+_COMPILE = f"{_GRAPH}.call_user_compiler"
+_READS = (
+    *attributes(_GRAPH, "graphargs guards package"),
+    *attributes("torch._dynamo.guards:GuardBuilder", "no_tensor_aliasing_names get_guard_manager"),
+    "torch._guards:TracingContext.traced_code",
+)
 
 FIX = Fix(
     id="collective-recompile",
@@ -19,16 +25,8 @@ FIX = Fix(
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#187073",),
     patches=(
-        Edit(
-            f"{_GRAPH}.call_user_compiler",
-            "accept_waited_inputs",
-            before=START,
-            reads=(
-                *attributes(_GRAPH, "graphargs guards package"),
-                *attributes("torch._dynamo.guards:GuardBuilder", "no_tensor_aliasing_names get_guard_manager"),
-                "torch._guards:TracingContext.traced_code",
-            ),
-        ),
+        Edit(_COMPILE, "accept_unless_returned", Releases("2.9", "2.11"), before=START, reads=_READS),
+        Edit(_COMPILE, "accept_waited_inputs", Releases("2.12"), before=START, reads=_READS),
         Edit(f"{_BUILTIN}.call_type", "note_type", after=try_catching("NotImplementedError")),
         Edit(
             f"{_BUILTIN}.call_isinstance",

@@ -35,11 +35,26 @@ def _is_the_same_for_plain_tensors(cls: type, class_info: Any) -> bool:
 
 
 def accept_waited_inputs(self: Any) -> None:
+    _guard_inputs_by_metadata(self)
+
+
+def accept_unless_returned(self: Any, gm: torch.fx.GraphModule) -> None:
+    # A view of such an input is rebuilt as a collective's result, which a view of a plain tensor must not be.
+    if not _returns_collective_class(gm):
+        _guard_inputs_by_metadata(self)
+
+
+def _returns_collective_class(gm: torch.fx.GraphModule) -> bool:
+    outputs = [node for output in gm.graph.find_nodes(op="output") for node in output.all_input_nodes]
+    return any(_is_collective_class(type(node.meta.get("example_value"))) for node in outputs)
+
+
+def _guard_inputs_by_metadata(output: Any) -> None:
     # Exported and packaged graphs keep their guards, which must then be torch's own.
-    if not self.export and self.package is None:
-        for grapharg in self.graphargs:
-            if _is_collective_class(type(grapharg.fake_tensor)) and _can_be_plain(self, grapharg.fake_tensor):
-                _guard_by_metadata(self.guards, grapharg.source, grapharg.example)
+    if not output.export and output.package is None:
+        for grapharg in output.graphargs:
+            if _is_collective_class(type(grapharg.fake_tensor)) and _can_be_plain(output, grapharg.fake_tensor):
+                _guard_by_metadata(output.guards, grapharg.source, grapharg.example)
 
 
 def _can_be_plain(output: Any, fake: torch.Tensor) -> bool:

@@ -10,7 +10,9 @@ class _WaitForCollective(torch.autograd.Function):
     @staticmethod
     def forward(pending: Any) -> torch.Tensor:
         # A new tensor, or autograd would write this node into the wrapped one.
-        return wait_tensor(pending.elem).detach()
+        waited = wait_tensor(pending.elem).detach()
+        # The wrapper's history would miss a write in place, which autograd refuses for a view.
+        return waited if pending.elem.requires_grad else waited.view_as(waited)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:

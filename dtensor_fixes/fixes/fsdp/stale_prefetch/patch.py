@@ -10,6 +10,8 @@ def drop_unused_prefetch(self: Any) -> None:
         note_effect("stale-prefetch", "reshard", "an unused all-gather over the smaller mesh is dropped")
         if unused.all_gather_event is not None:
             self.device_handle.current_stream().wait_event(unused.all_gather_event)
+            # The buffer goes back to the stream that allocated it.
+            self.comm_ctx.all_gather_copy_in_stream.wait_event(unused.all_gather_event)
         if unused.all_gather_work is not None:
             unused.all_gather_work.wait()
         self._all_gather_result = None

@@ -24,7 +24,8 @@ def plan_like_forward(propagate: Callable[[OpSchema], OutputSharding], schema: O
     sharding = propagate(schema)
     arguments = named_arguments(schema.op, schema.args_schema, schema.kwargs_schema)
     out, used_gradient = arguments["out"], local_schema(schema, sharding).args_schema[0]
-    if not arguments["dropout_p"] or used_gradient.placements == out.placements:
+    layouts = zip(used_gradient.placements, out.placements, out.mesh.shape)
+    if not arguments["dropout_p"] or all(used == forward or ranks == 1 for used, forward, ranks in layouts):
         return sharding
     note_step("attention-dropout", schema, "planned in the placements of the forward op")
     args = []

@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.record import Entry, Fix, Releases, aten
+from dtensor_fixes.patching.record import Entry, Fix, Releases, Wrap, aten
 from dtensor_fixes.sharding.kinds import HANDLERS
 
 FIX = Fix(
@@ -12,5 +12,8 @@ FIX = Fix(
     ),
     change="It is reduced over all ranks that share out any of the gradients.",
     affected=Releases("2.9"),
-    patches=(Entry(HANDLERS, "found_inf_reduce_handler", aten("_amp_foreach_non_finite_check_and_unscale_.default")),),
+    patches=(
+        Entry(HANDLERS, "found_inf_reduce_handler", aten("_amp_foreach_non_finite_check_and_unscale_.default")),
+        Wrap("torch.amp.grad_scaler:GradScaler._unscale_grads_", "noting_parameters"),
+    ),
 )

@@ -1,3 +1,6 @@
+import contextvars
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +14,22 @@ from dtensor_fixes.patching.effects import note_effect
 
 MeshDims = tuple[DeviceMesh, tuple[int, ...]]
 
+# Those of the optimizer that is being unscaled. All ranks have them, also one whose expert has got no gradient.
+_parameters: contextvars.ContextVar[Sequence[torch.Tensor]] = contextvars.ContextVar("parameters", default=())
+
+
+def noting_parameters(unscale: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(unscale)
+    def _unscale_grads_(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        trained = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
+        token = _parameters.set(trained)
+        try:
+            return unscale(self, optimizer, *args, **kwargs)
+        finally:
+            _parameters.reset(token)
+
+    return _unscale_grads_
+
 
 def found_inf_reduce_handler(op_call: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     grads, found_inf, inv_scale = args
@@ -18,7 +37,7 @@ def found_inf_reduce_handler(op_call: torch._ops.OpOverload, args: tuple[Any, ..
     op_call([_local_part(grad) for grad in grads], found_inf, _local_part(inv_scale))
 
     meta = TensorMeta(found_inf.shape, found_inf.stride(), found_inf.dtype)
-    for mesh, mesh_dims in _widest(_sharing_out(grads)):
+    for mesh, mesh_dims in _widest(_sharing_out([*_parameters.get(), *grads])):
         if any(_is_missed_by_first(grads[0], mesh, mesh_dim) for mesh_dim in mesh_dims):
             note_effect("found-inf-reduction", op_call, "reduced over more ranks than share out the first gradient")
         placements = tuple(Partial("max") if dim in mesh_dims else Replicate() for dim in range(mesh.ndim))

@@ -1,5 +1,5 @@
 import torch
-from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 
@@ -10,4 +10,5 @@ def reproduce() -> None:
     grads = [distribute_tensor(torch.ones(4), mesh), distribute_tensor(overflowed, mesh, [Shard(0)])]
     found_inf = torch.zeros(())
     torch._amp_foreach_non_finite_check_and_unscale_(grads, found_inf, torch.ones(()))
-    assert_same(found_inf, torch.ones(()), "found_inf")
+    of_all_ranks = DTensor.from_local(found_inf.view(1), mesh, [Shard(0)])
+    assert_same(of_all_ranks, torch.ones(2), "found_inf")

@@ -17,7 +17,7 @@ def prepare_stages(self: Any) -> None:
 
 
 def only_after_backward(self: Any) -> None:
-    if not self.has_backward:
+    if not self.has_backward and getattr(self, "_is_scaled_by_schedule", False):
         if any(param.grad is not None for param in self.submod.parameters()):
             note_effect("rescaled-gradients", "pipeline", "a pass with no backward leaves the gradients alone")
         return
@@ -30,6 +30,8 @@ def in_the_last_stage(original: bool, self: Any, p: torch.Tensor) -> bool:
 
 def _prepare_scaling(schedule: Any, stages: Sequence[Any]) -> None:
     """Multiplies the gradients of earlier steps by what the stages will divide them by."""
+    for stage in stages:
+        stage._is_scaled_by_schedule = schedule.scale_grads  # otherwise the user calls scale_grads, at any time
     if not schedule.scale_grads or not schedule._has_backward or schedule._n_microbatches == 1:
         return
     stages_left: collections.Counter[torch.Tensor] = collections.Counter()
