@@ -79,6 +79,15 @@ _PATCHES_FOR_STAGE: dict[Stage, tuple[Patch, ...]] = {
     Stage.WRITE_BACK: _AROUND_REDISTRIBUTING + _AFTER_RUNNING,
 }
 
+# For the fixes that keep plans of their own on torch's cache of plans.
+CLEARING_OWN_PLANS = Edit(
+    "torch.distributed.tensor._sharding_prop:LocalLRUCache.cache_clear",
+    f"{_PIPELINE}:edit_clearing_cache",
+    Releases("2.10"),
+    before=START,
+    may_follow=True,
+)
+
 
 _STEPS = Table(
     "step", PROPAGATE, "dtensor_fixes.sharding.step_entries:step_entries", "dtensor_fixes.sharding.step_entries:as_step"

@@ -215,6 +215,12 @@ def _refused_calls(dispatcher: Any) -> dict[torch._ops.OpOverload, set[object]]:
     return vars(dispatcher.sharding_propagator.propagate_op_sharding).setdefault("refused_calls", {})
 
 
+def edit_clearing_cache(self: Any) -> None:
+    # What else is kept here was planned too, and may hold a mesh whose process groups are gone.
+    for kept in vars(self).keys() - {"cache"}:
+        delattr(self, kept)
+
+
 def _key_of(schema: OpSchema) -> object:
     """Torch's own key leaves out most arguments of an op that has no strategy."""
     return _hashable([schema.args_schema, list(schema.kwargs_schema.items())])

@@ -234,5 +234,6 @@ def test_no_initial_state_stands_in_for_what_another_rank_or_optimizer_has():
     own = "weight" if torch.distributed.get_rank() == 0 else "bias"
     getattr(model, own).sum().backward()
     first.step()
+    second.state[model.bias if own == "weight" else model.weight]["step"] = torch.ones(())
     assert list(get_optimizer_state_dict(model, first)["state"]) == [own]
     assert get_optimizer_state_dict(model, [first, second])["state"][own]["exp_avg"].all()

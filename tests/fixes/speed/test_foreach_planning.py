@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, debug, distribute_tensor
 from torch.distributed.tensor.experimental import implicit_replication
 from torch.distributed.tensor.placement_types import _StridedShard
 
@@ -170,3 +170,28 @@ def test_ops_that_some_releases_have_no_strategy_for():
         torch._fused_sgd_(tensors, torch._foreach_neg(tensors), [], is_first_step=True, **options)
     for got, want in zip(sharded, whole):
         assert_same(got, want)
+
+
+@isolated(fake=2)
+def test_autograd_hears_of_the_writes_that_stock_refuses():
+    sharded, plain = distribute_tensor(torch.ones(4), make_mesh(2), [Shard(0)]), torch.ones(4)
+    torch._foreach_mul_([sharded, plain], 5.0)
+    assert plain._version > 0
+    before = sharded._version
+    torch._foreach_copy_([sharded], [sharded.clone()])
+    assert sharded._version > before
+
+
+@isolated(fake=2, cpu_only="its tensors are on the meta device")
+def test_adding_a_tensor_does_not_read_it():
+    sharded = DTensor.from_local(torch.ones(2, device="meta"), make_mesh(2), [Shard(0)])
+    torch._foreach_add_([sharded], torch.ones((), device="meta"), alpha=1)  # reading a meta tensor raises
+
+
+@isolated(fake=2)
+def test_clearing_the_cache_of_plans_forgets_their_meshes():
+    first, second = make_mesh(2), make_mesh(2)
+    for mesh in (first, second):
+        [root] = torch._foreach_sqrt([distribute_tensor(torch.ones(4), mesh, [Shard(0)])])
+        assert root.device_mesh is mesh
+        debug._clear_sharding_prop_cache()

@@ -17,7 +17,9 @@ def taking_norm_per_mesh(get_total_norm: Callable[..., torch.Tensor]) -> Callabl
         tensors: Any, norm_type: float = 2.0, error_if_nonfinite: bool = False, *args: Any, **kwargs: Any
     ) -> torch.Tensor:
         tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
-        if groups := _by_mesh(tensors, tensors):
+        # Dynamo cannot read the comparison of plain tensors, and a graph that stock compiles must stay whole.
+        is_left_to_torch = torch.compiler.is_dynamo_compiling() and _has_one_mesh(tensors)
+        if not is_left_to_torch and (groups := _by_mesh(tensors, tensors)):
             _check_rank_is_on_every_mesh(groups)
             note_effect("clip-across-meshes", "get_total_norm", f"the norms of {len(groups)} groups are taken apart")
             norms = {
@@ -52,6 +54,11 @@ def clipping_per_mesh(clip: Callable[..., None]) -> Callable[..., None]:
         clip(parameters, max_norm, total_norm, *args, **kwargs)
 
     return _clip_grads_with_norm_
+
+
+def _has_one_mesh(tensors: list[Any]) -> bool:
+    meshes = [tensor.device_mesh for tensor in tensors if hasattr(tensor, "full_tensor")]
+    return all(mesh is meshes[0] or mesh == meshes[0] for mesh in meshes)
 
 
 def _by_mesh(items: list[Any], tensors: list[Any]) -> dict[Any, list[Any]]:

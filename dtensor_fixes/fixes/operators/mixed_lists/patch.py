@@ -52,6 +52,7 @@ def _run_apart(op: torch._ops.OpOverload, args: Sequence[Any], kwargs: dict[str,
     distributed_results = op(*_at_indices(args, others), **kwargs)
     plain_results = op(*_at_indices(args, plain), **kwargs)
     if plain_results is None:
+        torch._C._increment_version(args[0])  # Autograd has not seen these calls, and must know of their writes.
         return None
     results = dict(zip([*others, *plain], [*distributed_results, *plain_results]))
     return [results[index] for index in range(len(results))]

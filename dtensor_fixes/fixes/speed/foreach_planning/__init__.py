@@ -1,5 +1,5 @@
 from dtensor_fixes.patching.record import Entry, Fix, attributes
-from dtensor_fixes.sharding.kinds import DISPATCHER, HANDLERS, NATIVE_DISPATCH, PROPAGATOR
+from dtensor_fixes.sharding.kinds import CLEARING_OWN_PLANS, DISPATCHER, HANDLERS, NATIVE_DISPATCH, PROPAGATOR
 from dtensor_fixes.sharding.list_ops import LIST_OPS
 
 _SLOW_PATH = "_propagate_op_sharding_dispatch_slow_path _dispatch_get_local_results_slow_path"
@@ -22,6 +22,6 @@ FIX = Fix(
     ),
     affected=NATIVE_DISPATCH,
     reports=("pytorch/pytorch#134191", "NVIDIA-NeMo/Automodel#2888"),
-    patches=(_HANDLER,),
+    patches=(_HANDLER, CLEARING_OWN_PLANS),
     landmarks=(f"{DISPATCHER}._dispatch_fast_path_python_tail",),
 )

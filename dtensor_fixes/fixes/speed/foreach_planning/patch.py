@@ -22,7 +22,8 @@ def dispatch_by_element(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs
     # A tracer should record the very overload that was called.
     if _works_in_place(op) and not _are_we_tracing() and _lines_up(args, kwargs):
         # The function in `torch` reads long lists several times as fast as the overload does.
-        _run_locally(getattr(torch, op._opname), args, kwargs)
+        # But it would take a tensor that is added for a number, and read it.
+        _run_locally(op if op is torch.ops.aten._foreach_add_.Tensor else getattr(torch, op._opname), args, kwargs)
         return _finish_in_place(op, args, kwargs, args[0][0]._spec.mesh, is_on_mesh=True)
 
     dispatcher = DTensor._op_dispatcher
@@ -103,5 +104,7 @@ def _finish_in_place(
     op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], mesh: DeviceMesh, is_on_mesh: bool
 ) -> object:
     """Every op that writes ends there, and whatever keeps track of writes relies on that."""
+    if op is torch.ops.aten._foreach_copy_.default:
+        torch._C._increment_version(args[0])  # Where stock refuses this op, autograd must not miss its write.
     tail = DTensor._op_dispatcher._dispatch_fast_path_python_tail
     return tail(op, args, kwargs, mesh, OutputSharding(None), None, is_on_mesh, True, False)

@@ -1,5 +1,6 @@
 from dtensor_fixes.patching.anchors import call_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
+from dtensor_fixes.sharding.kinds import CLEARING_OWN_PLANS
 
 _TOTAL_NORM = "torch.nn.utils.clip_grad:_get_total_norm"
 
@@ -16,5 +17,6 @@ FIX = Fix(
     patches=(
         Edit(_TOTAL_NORM, "take_norms_as_vector", Releases("2.9", "2.15"), replace=call_of("_foreach_norm")),
         Edit(_TOTAL_NORM, "take_norms_as_vector_of_dtype", Releases("2.16"), replace=call_of("_foreach_norm")),
+        CLEARING_OWN_PLANS,
     ),
 )
