@@ -1,6 +1,6 @@
 from dtensor_fixes.patching.anchors import TOP_LEVEL, return_of
-from dtensor_fixes.patching.record import Edit, Entry, Fix, Releases, aten
-from dtensor_fixes.sharding.kinds import CACHE_KEYS, PROPAGATOR, SINGLE_DIM_STRATEGIES
+from dtensor_fixes.patching.record import Edit, Fix, Releases
+from dtensor_fixes.sharding.kinds import PROPAGATOR, SINGLE_DIM_STRATEGIES
 
 _OPS = "torch.distributed.tensor._ops._matrix_ops"
 _OLDEST = Releases("2.9", "2.9")
@@ -49,10 +49,10 @@ FIX = Fix(
     ),
     change="The mask is sharded like the queries along the dimensions that it has, and replicated where it broadcasts.",
     affected=Releases("2.9"),
-    patches=(
-        *(Edit(f"{_OPS}:{name}", by, releases, before=return_of(inside=TOP_LEVEL)) for name, by, releases in _EDITS),
-        Entry(CACHE_KEYS, "with_wanted_gradients", aten("_scaled_dot_product_efficient_attention_backward.default")),
+    patches=tuple(
+        Edit(f"{_OPS}:{name}", by, releases, before=return_of(inside=TOP_LEVEL)) for name, by, releases in _EDITS
     ),
     landmarks=(f"{PROPAGATOR}._create_output_spec_with_new_tensor_meta",),
-    requires=("kernel-layouts",),
+    # attention-dropout puts the wanted gradients into the key of the backward op's plans.
+    requires=("attention-dropout", "kernel-layouts"),
 )

@@ -1,11 +1,10 @@
 """A strategy here is a list of placements: those of the results, which start with the queries', then the inputs'."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.distributed.tensor._op_schema import OpSchema, RuntimeSchemaInfo
+from torch.distributed.tensor._op_schema import OpSchema
 from torch.distributed.tensor.placement_types import Replicate
 
 from dtensor_fixes.geometry import is_known
@@ -81,7 +80,3 @@ def omit_unwanted_bias_gradient_in_single_dim(
 ) -> None:
     if not args_schema[_GRAD_INPUT_MASK][3]:
         num_heads_dim_sharding[3] = batch_dim_sharding[3] = None
-
-
-def with_wanted_gradients(op: torch._ops.OpOverload, info: RuntimeSchemaInfo) -> RuntimeSchemaInfo:
-    return dataclasses.replace(info, static_argnum=min(info.static_argnum, _GRAD_INPUT_MASK))

@@ -109,11 +109,10 @@ def _replicated(tensor: torch.Tensor, mesh: Any) -> torch.Tensor:
     return DTensor.from_local(tensor, mesh, run_check=False)
 
 
-@torch.no_grad()
 def _agreed_norm(tensors: list[torch.Tensor], norm: torch.Tensor, meshes: list[Any]) -> torch.Tensor:
     """The norm of the plain tensors, with the same bits on all ranks. Raises if the ranks have different tensors."""
     tolerance = max(_LEAST_TOLERANCE, *(2 * torch.finfo(tensor.dtype).eps for tensor in tensors))
-    figures = _figures_of(tensors, norm, meshes[0].device_type)
+    figures = _figures_of([tensor.detach() for tensor in tensors], norm.detach(), meshes[0].device_type)
     lowest, highest = figures, figures
     for mesh in meshes:
         of_all_ranks = _gathered(torch.stack([lowest, highest]), mesh)
