@@ -8,6 +8,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
+from torch.distributed.tensor.placement_types import _StridedShard
 
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.effects import note_move
@@ -19,7 +20,7 @@ from dtensor_fixes.sharding.misdescribed import (
 )
 from dtensor_fixes.sharding.plans import contiguous_spec, replicated_spec_of, with_placement, with_placements
 from dtensor_fixes.sharding.shard_sizes import local_shape
-from dtensor_fixes.sharding.strided_layout import has_strided_shard
+from dtensor_fixes.sharding.strided_layout import along_dim, has_strided_shard
 
 _MISDESCRIBED = (
     "fully_shard has cut an interleaved dimension of a weight of shape {shape} again, and the placements {placements} "
@@ -55,7 +56,7 @@ def redistribute_in_two_steps(local_tensor: torch.Tensor, current_spec: DTensorS
 def distribute_in_two_steps(
     tensor: torch.Tensor, device_mesh: DeviceMesh, placements: Sequence[Placement], src_data_rank: int | None
 ) -> Any:
-    if has_strided_shard(placements) and is_misdescribed(_spec_for(tensor, device_mesh, placements)):
+    if has_strided_shard(placements[1:]) and is_misdescribed(_spec_for(tensor, device_mesh, placements)):
         return _cut_as_fsdp_does(tensor, _spec_for(tensor, device_mesh, placements), src_data_rank)
 
 
@@ -88,7 +89,12 @@ def _by_way_of_tp_shard(local: torch.Tensor, current: DTensorSpec, target: DTens
 
 
 def _spec_for(tensor: torch.Tensor, mesh: DeviceMesh, placements: Sequence[Placement]) -> DTensorSpec:
-    return with_placements(replicated_spec_of(tensor, mesh), placements)
+    """A spec refuses a negative dimension."""
+    from_the_front = list(placements)
+    for mesh_dim, placement in enumerate(placements):
+        if isinstance(placement, (Shard, _StridedShard)) and placement.dim < 0:
+            from_the_front[mesh_dim] = along_dim(placement, placement.dim + tensor.ndim)
+    return with_placements(replicated_spec_of(tensor, mesh), from_the_front)
 
 
 def _cut_as_fsdp_does(whole: torch.Tensor, spec: DTensorSpec, src_data_rank: int | None) -> DTensor:
