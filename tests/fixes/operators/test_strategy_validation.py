@@ -67,6 +67,8 @@ def sample_calls():
 
 def our_strategies():
     for fix in CATALOG:
+        if fix.id == "batch-norm-strategies":
+            continue  # Most of its ops have no CPU kernel. tests/cuda_ops gives them one, and checks their values.
         for patch in fix.patches:
             if getattr(patch, "table", None) in (STRATEGIES, MISSING_STRATEGIES) and patch.by != "replicated_only":
                 yield CATALOG.load(fix, patch.by), resolve_ops(patch.ops)
