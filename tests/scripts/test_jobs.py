@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 
+from dtensor_fixes.reproducers.harness import isolated
 from scripts.jobs.job import OPTIMIZERS, SCHEDULES, Degrees, Job, draw_job, simpler_jobs
 from scripts.jobs.judge import compare
 from scripts.jobs.training import OneProcess, weights_of
@@ -23,6 +24,7 @@ def test_a_simpler_job_has_one_feature_less_or_fewer_ranks():
 
 
 @pytest.mark.parametrize("fault", [lambda gradient: None, lambda gradient: gradient * 2, torch.flipud])
+@isolated()
 def test_a_wrong_gradient_shows_at_the_tolerance_of_bfloat16(fault):
     alone = OneProcess(Job())
     initial, want = weights_of([alone.model]), alone.step(0)
