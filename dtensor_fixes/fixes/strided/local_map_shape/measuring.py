@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._dispatch.python import no_python_dispatcher
 from torch.distributed._functional_collectives import all_reduce
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
@@ -99,7 +100,9 @@ def _measured_shape(known: Measurements, position: int, output: DTensor, inputs:
     if is_known and known.shapes[key][0] == own_shape:
         return known.shapes[key][1]
     sources = _find_sources(output, inputs, _is_same_symbol)
-    with _disable_current_modes():
+    # While tracing too, these collectives are real. The Python dispatcher would hold the GIL while it starts one, and
+    # gloo's thread needs that to let go of the last.
+    with _disable_current_modes(), no_python_dispatcher():
         # The other ranks' shapes may be the same as before, and then they do not come.
         what = "measuring an uneven output of local_map"
         meet_before_collective("local-map-shape", what, [output._spec], _WAY_OUT, every_time=is_known)
