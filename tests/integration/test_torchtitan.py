@@ -8,6 +8,14 @@ from tests.comparing.jobs import compare, compare_text
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("torchtitan") is None, reason="torchtitan is not installed")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def same_initial_weights():
+    """torchtitan seeds all ranks alike, so on a CPU stock gives every shard the same rows, and we do not."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DTENSOR_FIXES_DISABLE", "cpu-random-shards")
+        yield
+
+
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory):
     results = launch(tmp_path_factory.mktemp("stock"), "llama3", "deepseek_v3", patched=False)
