@@ -49,7 +49,7 @@ def test_casting_a_sum_that_overflows_int64():
 @isolated(gloo=2)
 def test_compiled_dropout_of_ranks_that_are_seeded_alike():
     x, _ = laid_out(make_mesh(2), torch.ones(2, 64), Shard(0))
-    first, second = compiled(F.dropout)(x).full_tensor()
+    first, second = compiled(lambda x: F.dropout(x))(x).full_tensor()
     assert not torch.equal(first, second), "silently wrong"
 
 

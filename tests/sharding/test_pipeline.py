@@ -15,13 +15,14 @@ from dtensor_fixes.reproducers.harness import isolated, make_mesh
 from dtensor_fixes.sharding.pipeline import planning_in_steps
 from dtensor_fixes.sharding.stages import Stage
 from dtensor_fixes.sharding.steps import STEPS, PipelineStep
-from tests.releases import needs_torch
+from tests.releases import TORCH, needs_torch
 
 
 def test_every_operator_that_a_record_names_exists():
     patches = [patch for fix in CATALOG for patch in fix.patches if isinstance(patch, Entry)]
     names = {name for patch in patches for name in (*patch.ops, *getattr(patch, "except_ops", ()))}
-    assert {name for name in names if not resolve_ops([name])} == set()
+    not_yet_there = {"aten._foreach_powsum.Scalar"} if TORCH < (2, 11) else set()
+    assert {name for name in names if not resolve_ops([name])} == not_yet_there
 
 
 @pytest.mark.parametrize("name", ["aten.ad", "aten.add.Tnsor", "aten.add.int"])

@@ -7,6 +7,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
+from tests.releases import TORCH
 
 LAYOUTS = [[Shard(0), Replicate()], [Shard(0), Shard(1)], [Replicate(), Replicate()], [Replicate(), Shard(1)]]
 
@@ -32,6 +33,6 @@ def observe_norms(mesh):
 def test_bits_placements_and_collectives_are_those_of_stacking_dtensors():
     for mesh in (make_mesh(3, 1), make_mesh(1, 3)):
         quick = observe_norms(mesh)
-        assert quick[0][2] == 1
+        assert quick[0][2] == (1 if TORCH > (2, 9) else 2)  # 2.9 reduces over a mesh dimension of one rank too
         with dtensor_fixes.disabled("norm-vector"):
             assert quick == observe_norms(mesh)
