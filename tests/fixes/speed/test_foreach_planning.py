@@ -194,4 +194,5 @@ def test_clearing_the_cache_of_plans_forgets_their_meshes():
     for mesh in (first, second):
         [root] = torch._foreach_sqrt([distribute_tensor(torch.ones(4), mesh, [Shard(0)])])
         assert root.device_mesh is mesh
-        debug._clear_sharding_prop_cache()
+        debug._clear_python_sharding_prop_cache()
+        debug._clear_fast_path_sharding_prop_cache()
