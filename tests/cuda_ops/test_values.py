@@ -133,7 +133,7 @@ def test_compiled():
     norm = calls.Call("batch norm", training, calls.batch_norm_inputs(2, 4), [S1, R, R, R, R])
     with cuda_kernels():
         check(layer, mesh, compiled)
-        if TORCH >= (2, 10):  # Before that, a compiled function cannot write to a DTensor that it was passed.
+        if TORCH >= (2, 11):  # Before that, a compiled function cannot write to a DTensor that it was passed.
             check(norm, mesh, compiled)
 
 

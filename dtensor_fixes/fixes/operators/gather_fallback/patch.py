@@ -54,6 +54,8 @@ def run_replicated(op: torch._ops.OpOverload, args: Any, kwargs: dict[str, Any])
     meshes = {tensor.device_mesh for tensor in tensors.values()}
     if not _is_covered(op) or op._schema._is_view_op() or len(meshes) != 1:
         return NotImplemented
+    if op is torch.ops.aten.copy_.default:
+        return NotImplemented  # it is how the result would be written back
     [mesh], written = meshes, written_tensors(op, args, kwargs)
     # An op returns the tensors that it says it writes to, and a plain one cannot be returned as a DTensor.
     returns_written = op._schema.is_mutable and op._schema.returns
