@@ -94,7 +94,7 @@ def test_bits_specs_versions_and_collectives_are_those_of_the_usual_dispatch():
 def test_lists_of_known_kinds_are_not_planned_and_leave_nothing_behind():
     mesh = make_mesh(2, 2)
     weights = [torch.nn.Parameter(tensor) for tensor in tensors_on(mesh)]
-    if TORCH >= (2, 12):  # Before that, torch's C++ leaks references in each call that redistributes a list.
+    if TORCH >= (2, 13):  # Before that, torch's C++ leaks references in each call that redistributes a list.
         weights += [torch.nn.Parameter(distribute_tensor(torch.ones(2), mesh)) for _ in range(2)]
     optimizer = torch.optim.AdamW(weights, foreach=True)
     pending = DTensor.from_local(torch.ones(2), mesh, [Partial(), Replicate()])
