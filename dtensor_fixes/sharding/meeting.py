@@ -13,7 +13,7 @@ import sys
 import time
 import traceback
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -69,7 +69,7 @@ def meet_before_collective(
     problem = f"{fix_id}: {what} at {where} needs a collective, and rank {dist.get_rank()}"
     # The ranks' files need not have the same paths.
     lines = [what, *(f"{function}:{line}" for _, function, line in stack)]
-    verdict = _meet(meetings, _ranks_along(mesh, mesh_dims), lines, timeout_of(mesh, mesh_dims[0]), problem, advice)
+    verdict = _meet(meetings, ranks_along(mesh, mesh_dims), lines, timeout_of(mesh, mesh_dims[0]), problem, advice)
     if verdict != _ALL_CAME:
         outcome = "has waited in vain for the others" if verdict == _GAVE_UP else "has found another at some other line"
         raise RuntimeError(f"{problem} {outcome}. {advice}".strip())
@@ -102,7 +102,7 @@ def _users_stack() -> Iterator[tuple[str, str, int]]:
             yield frame.f_code.co_filename, frame.f_code.co_name, line
 
 
-def _ranks_along(mesh: DeviceMesh, mesh_dims: tuple[int, ...]) -> list[int]:
+def ranks_along(mesh: DeviceMesh, mesh_dims: tuple[int, ...]) -> list[int]:
     index = tuple(slice(None) if dim in mesh_dims else own for dim, own in enumerate(mesh.get_coordinate()))
     with _disable_current_modes():
         return sorted(mesh.mesh[index].flatten().tolist())
@@ -131,11 +131,20 @@ def _meet(meetings: _Meetings, ranks: list[int], lines: list[str], timeout: floa
         return store.compare_set(verdict, "", _ELSEWHERE)
     if store.add(f"{key}/count", 1) == len(ranks):
         return store.compare_set(verdict, "", _ALL_CAME)
+    warning = f"{problem} waits for the others, for up to {int(timeout)} s. {advice}"
+    wait_until(lambda: store.check([verdict]), timeout, warning)
+    return store.compare_set(verdict, "", _GAVE_UP)
+
+
+def wait_until(has_answer: Callable[[], bool], timeout: float, warning: str) -> bool:
+    """False if the time runs out. The store's own `wait` would log an error then."""
     started, has_warned = time.monotonic(), False
-    # The store's own `wait` logs an error when it times out.
-    while not store.check([verdict]) and (waited := time.monotonic() - started) < timeout:
+    while not has_answer():
+        waited = time.monotonic() - started
+        if waited >= timeout:
+            return False
         if waited > _SECONDS_BEFORE_WARNING and not has_warned:
-            meeting_logger.warning("%s waits for the others, for up to %d s. %s", problem, timeout, advice)
+            meeting_logger.warning("%s", warning)
             has_warned = True
         time.sleep(min(max(waited / 4, 2e-4), 0.5))
-    return store.compare_set(verdict, "", _GAVE_UP)
+    return True

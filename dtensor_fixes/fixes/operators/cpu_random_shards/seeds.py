@@ -6,19 +6,15 @@ seeded. Another rank looks there only at its first draw after it was seeded.
 
 import dataclasses
 import json
-import logging
-import time
 import weakref
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch.distributed as dist
 
-_SECONDS_BEFORE_WARNING = 20
+from dtensor_fixes.sharding.meeting import wait_until
+
 _PROGRESS = "dtensor-fixes/draws"
 _SEEDING = "dtensor-fixes/seeding/{}"
-
-seeds_logger = logging.getLogger(__name__)
 
 
 class Seeding(NamedTuple):
@@ -56,7 +52,7 @@ def repeats_first_rank(group: dist.ProcessGroup, seed: int, timeout: float) -> b
         store.set(_PROGRESS, str(draws.count))
         return False
     if is_seeded_anew:
-        _wait_until(lambda: _has_caught_up(store, draws, seeding), timeout)
+        _catch_up(store, draws, seeding, timeout)
         draws.own = seeding
     return seed == draws.first_seed
 
@@ -77,15 +73,9 @@ def _has_caught_up(store: dist.Store, draws: _Draws, own: Seeding) -> bool:
     return has_come
 
 
-def _wait_until(has_answer: Callable[[], bool], timeout: float) -> None:
+def _catch_up(store: dist.Store, draws: _Draws, own: Seeding, timeout: float) -> None:
     problem = f"cpu-random-shards: rank {dist.get_rank()} draws a shard, and needs the seed of the mesh's first rank"
     advice = "Draw sharded tensors on every rank of the mesh, or draw into to_local()."
-    started, has_warned = time.monotonic(), False
-    while not has_answer():
-        waited = time.monotonic() - started
-        if waited > timeout:
-            raise RuntimeError(f"{problem}, for which it has waited in vain. {advice}")
-        if waited > _SECONDS_BEFORE_WARNING and not has_warned:
-            seeds_logger.warning("%s, for which it waits up to %d s. %s", problem, timeout, advice)
-            has_warned = True
-        time.sleep(min(max(waited / 4, 2e-4), 0.5))
+    warning = f"{problem}, for which it waits up to {int(timeout)} s. {advice}"
+    if not wait_until(lambda: _has_caught_up(store, draws, own), timeout, warning):
+        raise RuntimeError(f"{problem}, for which it has waited in vain. {advice}")

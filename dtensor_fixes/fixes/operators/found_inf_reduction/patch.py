@@ -8,9 +8,9 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor.placement_types import Partial, Replicate
-from torch.utils._python_dispatch import _disable_current_modes
 
 from dtensor_fixes.patching.effects import note_effect
+from dtensor_fixes.sharding.meeting import ranks_along
 
 MeshDims = tuple[DeviceMesh, tuple[int, ...]]
 
@@ -67,15 +67,9 @@ def _widest(candidates: list[MeshDims]) -> list[MeshDims]:
     """Leaves out those whose ranks another reaches too, as FSDP + TP does those of FSDP alone."""
     if len(candidates) == 1:
         return candidates
-    reached = {candidate: _ranks_reached(*candidate) for candidate in candidates}
+    reached = {candidate: set(ranks_along(*candidate)) for candidate in candidates}
     kept: list[MeshDims] = []
     for candidate in sorted(candidates, key=lambda each: len(reached[each]), reverse=True):
         if not any(reached[candidate] <= reached[wider] for wider in kept):
             kept.append(candidate)
     return kept
-
-
-def _ranks_reached(mesh: DeviceMesh, mesh_dims: tuple[int, ...]) -> set[int]:
-    index = tuple(slice(None) if dim in mesh_dims else own for dim, own in enumerate(mesh.get_coordinate()))
-    with _disable_current_modes():
-        return set(mesh.mesh[index].flatten().tolist())
