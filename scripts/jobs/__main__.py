@@ -12,10 +12,10 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 from scripts.jobs.job import draw_job
 from scripts.sweep import journal
+from scripts.sweep.commands import make_parser, run_command
 
 VERDICTS = ("right", "wrong", "error", "hang")
 
@@ -51,9 +51,7 @@ def run(options: argparse.Namespace) -> int:
 
 def compare(options: argparse.Namespace) -> int:
     """List the jobs that are worse patched than on stock. Exit status 1 if there are any."""
-    (stock_settings, stock), (patched_settings, patched) = journal.read(options.stock), journal.read(options.patched)
-    if {**patched_settings, "stock": True} != stock_settings or patched_settings["stock"]:
-        raise ValueError(f"Expected one draw, stock and then patched, but got {stock_settings}, {patched_settings}.")
+    stock, patched = journal.read_pair(options.stock, options.patched)
     regressions = 0
     for number in sorted(stock.keys() & patched.keys()):
         before, after = stock[number]["verdict"], patched[number]["verdict"]
@@ -70,30 +68,13 @@ def _counts(records: dict[int, journal.Record]) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        "python -m scripts.jobs", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    commands = parser.add_subparsers(required=True)
-
-    command = commands.add_parser("run", help=run.__doc__)
-    command.set_defaults(command=run)
-    command.add_argument("results", type=Path, help="a JSON-lines file; an unfinished one is resumed")
+    parser, command = make_parser("python -m scripts.jobs", __doc__, run, compare)
     command.add_argument("--stock", action="store_true", help="switch every fix off")
     command.add_argument("--jobs", type=int, default=300, help="how many (default: %(default)s)")
     command.add_argument("--seed", type=int, default=0)
     command.add_argument("--timeout", type=float, default=180, help="the seconds after which a job counts as hung")
     command.add_argument("--no-shrink", dest="shrink", action="store_false", help="print failing jobs as drawn")
-
-    command = commands.add_parser("compare", help=compare.__doc__)
-    command.set_defaults(command=compare)
-    command.add_argument("stock", type=Path)
-    command.add_argument("patched", type=Path)
-
-    options = parser.parse_args(arguments)
-    try:
-        return options.command(options)
-    except (OSError, ValueError) as error:
-        parser.error(str(error))
+    return run_command(parser, arguments)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scripts.sweep import journal
+from scripts.sweep.commands import make_parser, run_command
 from scripts.sweep.regressions import REDUCED_EARLIER, describe_change, regression
 
 
@@ -58,9 +59,7 @@ def run(options: argparse.Namespace) -> int:
 
 def compare(options: argparse.Namespace) -> int:
     """List the programs that are right stock and worse patched. Exit status 1 if there are any."""
-    (stock_settings, stock), (patched_settings, patched) = journal.read(options.stock), journal.read(options.patched)
-    if {**patched_settings, "stock": True} != stock_settings or patched_settings["stock"]:
-        raise ValueError(f"Expected one sweep, stock and then patched, but got {stock_settings}, {patched_settings}.")
+    stock, patched = journal.read_pair(options.stock, options.patched)
     regressions = 0
     for number in sorted(stock.keys() & patched.keys()):
         if kind := regression(stock[number], patched[number]):
@@ -76,14 +75,7 @@ def _numbers_with(verdict: str, records: dict[int, journal.Record]) -> list[int]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        "python -m scripts.sweep", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    commands = parser.add_subparsers(required=True)
-
-    command = commands.add_parser("run", help=run.__doc__)
-    command.set_defaults(command=run)
-    command.add_argument("results", type=Path, help="a JSON-lines file; an unfinished one is resumed")
+    parser, command = make_parser("python -m scripts.sweep", __doc__, run, compare)
     command.add_argument("--stock", action="store_true", help="do not import dtensor_fixes")
     command.add_argument("--programs", type=int, default=5000, help="how many (default: %(default)s)")
     command.add_argument("--seed", type=int, default=0)
@@ -91,17 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("--wrong-in", type=Path, metavar="RESULTS", help="run only the wrong programs of another run")
     command.add_argument("--keep-caches", action="store_true", help="let each program meet the plans of earlier ones")
     command.add_argument("--no-shrink", dest="shrink", action="store_false", help="record wrong programs as drawn")
-
-    command = commands.add_parser("compare", help=compare.__doc__)
-    command.set_defaults(command=compare)
-    command.add_argument("stock", type=Path)
-    command.add_argument("patched", type=Path)
-
-    options = parser.parse_args(arguments)
-    try:
-        return options.command(options)
-    except (OSError, ValueError) as error:
-        parser.error(str(error))
+    return run_command(parser, arguments)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,14 @@ def read(path: Path) -> tuple[Record, dict[int, Record]]:
     return settings, {record["number"]: record for record in records}
 
 
+def read_pair(stock_path: Path, patched_path: Path) -> tuple[dict[int, Record], dict[int, Record]]:
+    """The records of two runs that differ only in whether the fixes were on."""
+    (stock_settings, stock), (patched_settings, patched) = read(stock_path), read(patched_path)
+    if {**patched_settings, "stock": True} != stock_settings or patched_settings["stock"]:
+        raise ValueError(f"Expected one sweep, stock and then patched, but got {stock_settings}, {patched_settings}.")
+    return stock, patched
+
+
 def resume(path: Path, settings: Record) -> dict[int, Record]:
     """Makes `path` ready for more records of a run with these settings, and returns those that it has."""
     if not path.exists() or not path.stat().st_size:
