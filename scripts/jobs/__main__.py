@@ -21,7 +21,7 @@ VERDICTS = ("right", "wrong", "error", "hang")
 
 
 def run(options: argparse.Namespace) -> int:
-    """Run the jobs that the results file lacks. Exit status 1 if any in it is silently wrong or hangs."""
+    """Run the jobs that the results file lacks. Exit status 1 if any in it is silently wrong, hangs or is misjudged."""
     os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     if options.stock:
         os.environ["DTENSOR_FIXES_DISABLE"] = "all"
@@ -39,14 +39,23 @@ def run(options: argparse.Namespace) -> int:
     )
     for number in (number for number in range(options.jobs) if number not in records):
         job = draw_job(options.seed, number)
-        outcome = judge(job)
+        outcome = judge(job, options.record)
         if outcome.verdict != "right":
             smallest = shrink(job, outcome) if options.shrink else job
             print(f"# job {number}: {outcome.verdict}, {outcome.detail}\n{smallest}\n", flush=True)
         records[number] = {"number": number, **outcome._asdict(), "job": str(job)}
         journal.append(options.results, records[number])
     print(_counts(records))
-    return int(any(record["verdict"] in ("wrong", "hang") for record in records.values()))
+    misjudged = _misjudged_by_compare(records)
+    if options.record:
+        print(f"misjudged by `dtensor-fixes compare`: {misjudged or 'none'}")
+    return int(bool(misjudged) or any(record["verdict"] in ("wrong", "hang") for record in records.values()))
+
+
+def _misjudged_by_compare(records: dict[int, journal.Record]) -> list[int]:
+    expected = {"right": "agree", "wrong": "differ"}
+    compared = (record for record in records.values() if record["comparison"])
+    return [record["number"] for record in compared if record["comparison"] != expected[record["verdict"]]]
 
 
 def compare(options: argparse.Namespace) -> int:
@@ -70,6 +79,7 @@ def _counts(records: dict[int, journal.Record]) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser, command = make_parser("python -m scripts.jobs", __doc__, run, compare)
     command.add_argument("--stock", action="store_true", help="switch every fix off")
+    command.add_argument("--record", action="store_true", help="also have `dtensor-fixes compare` judge each job")
     command.add_argument("--jobs", type=int, default=300, help="how many (default: %(default)s)")
     command.add_argument("--seed", type=int, default=0)
     command.add_argument("--timeout", type=float, default=180, help="the seconds after which a job counts as hung")

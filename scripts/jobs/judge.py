@@ -1,9 +1,15 @@
-"""Runs a job on fresh ranks, each of which compares what it has with the run of one process."""
+"""Runs a job in one process, and then on fresh ranks, each of which compares what it has with that run."""
 
+import contextlib
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+import dtensor_fixes
+from dtensor_fixes.comparing import comparison
+from dtensor_fixes.comparing.runs import Run
 from dtensor_fixes.reproducers.harness import RankFailure, isolated
 from scripts.jobs.job import Job, simpler_jobs
 from scripts.jobs.resuming import resumed
@@ -16,17 +22,24 @@ class Outcome(NamedTuple):
     verdict: str  # "right", "wrong", "error" or "hang"
     detail: str = ""
     traceback: str = ""
+    # What `dtensor-fixes compare` makes of a recorded job that ran to its end: "agree", "differ" or "incomplete".
+    comparison: str = ""
+    first_difference: str = ""
 
 
-def judge(job: Job) -> Outcome:
-    try:
-        isolated(gloo=job.ranks)(_train_and_compare)(job)
-    except RankFailure as failure:
-        if failure.summary.startswith("silently wrong"):
-            return Outcome("wrong", failure.summary)
-        is_hang = failure.summary.startswith("hung") or "Timed out" in failure.summary
-        return Outcome("hang" if is_hang else "error", failure.summary, str(failure))
-    return Outcome("right")
+def judge(job: Job, is_recorded: bool = False) -> Outcome:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        isolated()(_train_alone)(job, folder, is_recorded)
+        try:
+            isolated(gloo=job.ranks)(_train_and_compare)(job, folder, is_recorded)
+            outcome = Outcome("right")
+        except RankFailure as failure:
+            if not failure.summary.startswith("silently wrong"):
+                is_hang = failure.summary.startswith("hung") or "Timed out" in failure.summary
+                return Outcome("hang" if is_hang else "error", failure.summary, str(failure))
+            outcome = Outcome("wrong", failure.summary)
+        return _with_comparison(outcome, folder) if is_recorded else outcome
 
 
 def shrink(job: Job, outcome: Outcome) -> Job:
@@ -42,14 +55,50 @@ def shrink(job: Job, outcome: Outcome) -> Job:
     return job
 
 
-def _train_and_compare(job: Job) -> None:
-    alone, parallel = OneProcess(job), OnMesh(job, job.degrees)
+def _train_alone(job: Job, folder: Path, is_recorded: bool) -> None:
+    alone = OneProcess(job)
     initial = weights_of([alone.model])
-    for number in range(STEPS):
-        if number == STEPS - 1 and job.resumed_degrees is not None:
+    with dtensor_fixes.record(folder / "alone", STEPS) if is_recorded else contextlib.nullcontext():
+        steps = [tuple(alone.step(number)) for number in range(STEPS)]
+    torch.save((initial, steps), folder / "expected.pt")
+
+
+def _train_and_compare(job: Job, folder: Path, is_recorded: bool) -> None:
+    initial, expected = torch.load(folder / "expected.pt")
+    parallel, steps = OnMesh(job, job.degrees), []
+
+    def train(name: str, count: int) -> None:
+        with dtensor_fixes.record(folder / name, count) if is_recorded else contextlib.nullcontext():
+            for _ in range(count):
+                steps.append(parallel.step(len(steps)))
+
+    try:
+        if job.resumed_degrees is None:
+            train("mesh", STEPS)
+        else:
+            train("mesh", STEPS - 1)
             parallel = resumed(parallel, job.resumed_degrees)
-        # bfloat16 has eight bits, and the ranks round other partial sums than one process does.
-        compare(parallel.step(number), alone.step(number), initial, number, 0.1 if job.mixed_precision else 1e-3)
+            train("resumed", 1)
+        torch.distributed.barrier()  # The first rank to find a fault ends the others, which may still be recording.
+    finally:
+        # A job that is wrong in one step and raises in a later one counts as wrong.
+        for number, got in enumerate(steps):
+            # bfloat16 has eight bits, and the ranks round other partial sums than one process does.
+            compare(got, Step(*expected[number]), initial, number, 0.1 if job.mixed_precision else 1e-3)
+
+
+def _with_comparison(outcome: Outcome, folder: Path) -> Outcome:
+    alone = Run(str(folder / "alone"))
+    for recording in (folder / "mesh", folder / "resumed"):
+        if not any(recording.glob("*")):
+            continue
+        result = comparison.compare(alone, Run(str(recording)))
+        if not result.agrees:
+            first = [*result.differences, *result.not_compared][0]
+            return outcome._replace(
+                comparison="differ" if result.differences else "incomplete", first_difference=str(first)
+            )
+    return outcome._replace(comparison="agree")
 
 
 def compare(got: Step, want: Step, initial: dict[str, torch.Tensor], number: int, tolerance: float) -> None:

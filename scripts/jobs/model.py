@@ -18,7 +18,8 @@ class Sizes(NamedTuple):
 
 
 def sizes_of(job: Job) -> Sizes:
-    return Sizes(19, 7, 11, 5, 5) if job.uneven else Sizes(18, 6, 12, 6, 6)
+    """A layer norm over just a few features would magnify bfloat16's rounding until it hid a fault."""
+    return Sizes(19, 49, 65, 5, 5) if job.uneven else Sizes(18, 48, 72, 6, 6)
 
 
 class FeedForward(nn.Module):
@@ -35,9 +36,9 @@ class Experts(nn.Module):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.router = nn.Parameter(torch.randn(sizes.width, sizes.experts) / 2)
-        self.up = nn.Parameter(torch.randn(sizes.experts, sizes.width, sizes.hidden) / 2)
-        self.down = nn.Parameter(torch.randn(sizes.experts, sizes.hidden, sizes.width) / 2)
+        self.router = nn.Parameter(torch.randn(sizes.width, sizes.experts) / sizes.width**0.5)
+        self.up = nn.Parameter(torch.randn(sizes.experts, sizes.width, sizes.hidden) / sizes.width**0.5)
+        self.down = nn.Parameter(torch.randn(sizes.experts, sizes.hidden, sizes.width) / sizes.hidden**0.5)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         tokens = x.flatten(0, 1)

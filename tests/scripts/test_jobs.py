@@ -35,6 +35,6 @@ def test_a_wrong_gradient_shows_at_the_tolerance_of_bfloat16(fault):
 
 
 def test_the_first_jobs_are_right(tmp_path):
-    run("-m", "scripts.jobs", "run", tmp_path / "jobs.jsonl", "--jobs", 7, "--no-shrink", cwd=REPOSITORY)
+    run("-m", "scripts.jobs", "run", tmp_path / "jobs.jsonl", "--jobs", 7, "--record", "--no-shrink", cwd=REPOSITORY)
     _, *records = map(json.loads, (tmp_path / "jobs.jsonl").read_text().splitlines())
-    assert [record["verdict"] for record in records] == ["right"] * 7, records
+    assert [(record["verdict"], record["comparison"]) for record in records] == [("right", "agree")] * 7, records
