@@ -74,6 +74,15 @@ class Allowances:
         return self._floor_scale * _ROUNDINGS * epsilon * size * math.sqrt(_elements(parameter))
 
 
+def after_resuming(allowance: Allowance, moved: float, size: float) -> Allowance:
+    """The checkpoint may come from another mesh, whose steps have rounded otherwise.
+
+    A weight that was not loaded at all is off by about all that it has `moved`, and must not pass.
+    """
+    share = min(_ROUNDINGS * allowance.update, LARGEST_USEFUL_TOLERANCE)
+    return allowance._replace(initial=allowance.initial + share * moved / max(size, moved))
+
+
 def drift_between(pairs: Iterable[tuple[Parameter, Parameter]]) -> float:
     """How far rounding has moved the weights apart: the relative error that three quarters of the elements keep to."""
     errors = []

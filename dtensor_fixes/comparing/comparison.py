@@ -2,10 +2,11 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from dtensor_fixes.comparing import folder
-from dtensor_fixes.comparing.allowances import LARGEST_USEFUL_TOLERANCE, Allowances, drift_between
+from dtensor_fixes.comparing.allowances import LARGEST_USEFUL_TOLERANCE, Allowances, after_resuming, drift_between
 from dtensor_fixes.comparing.precision import coarsest
 from dtensor_fixes.comparing.result import GRADIENT, INITIAL, PHASES, REPLICAS, UPDATE, Difference, NotCompared, Result
 from dtensor_fixes.comparing.runs import Parameter, Run
@@ -45,6 +46,8 @@ class _Comparison:
         self._with_gradient: dict[int, list[str]] = {}
         self._previous: dict[str, Pair] = {}
         self._drift = self._largest_error = 0.0
+        # By name, the length of the way that a weight had gone in one run before the other was resumed.
+        self._moved_before: defaultdict[str, float] = defaultdict(float)
 
     def result(self) -> Result:
         first, second = self._runs
@@ -59,6 +62,9 @@ class _Comparison:
             elif first.steps and second.steps:
                 lacking = int(step in steps[0])
                 self._note_lacking_step(step, self._runs[lacking], starts[lacking])
+                if step <= starts[lacking]:
+                    for name, parameter in steps[1 - lacking][step].items():
+                        self._moved_before[name] += norm(parameter.sketches.update)
         if not any(self._compared.values()) and not self._not_compared:
             self._note(NotCompared(None, None, "the runs hold no parameter"))
         tolerance = TOLERANCES[self._precision] if self._chosen is None else self._chosen
@@ -83,7 +89,7 @@ class _Comparison:
     def _compare_step(self, step: int, first: dict[str, Parameter], second: dict[str, Parameter]) -> None:
         matched, is_first_step = self._match(step, first, second), not self._compared
         # Once there is a difference, that is what moves the weights apart, and not rounding.
-        if not is_first_step and not self._differences:
+        if (self._moved_before or not is_first_step) and not self._differences:
             self._drift = drift_between(matched.values())
         allowances = Allowances(first, self._precision, self._chosen, self._drift)
         if self._chosen is None and allowances.tolerance > LARGEST_USEFUL_TOLERANCE:
@@ -94,8 +100,10 @@ class _Comparison:
         labels = self._runs[0].label, self._runs[1].label
         pairs, found = {}, []
         for name, (ours, theirs) in matched.items():
-            pair = Pair(ours.sketches, theirs.sketches, labels, allowances.between_runs(name, ours, theirs))
-            pairs[name] = pair
+            allowance = allowances.between_runs(name, ours, theirs)
+            if is_first_step and self._moved_before.get(name):
+                allowance = after_resuming(allowance, self._moved_before[name], norm(ours.sketches.value))
+            pairs[name] = pair = Pair(ours.sketches, theirs.sketches, labels, allowance)
             if name in self._previous and (mismatch := self._change_mismatch(self._previous[name], pair)):
                 self._add_late(Difference(step - 1, name, UPDATE, *mismatch[:2], UPDATE, None))
             for phase, mismatch in self._mismatches(step, name, pair, name not in self._previous):

@@ -1,3 +1,4 @@
+import importlib.util
 from typing import Any
 
 import torch
@@ -5,7 +6,7 @@ import torch.nn.functional as F
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.distributed.tensor.experimental import context_parallel
 
-from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolated, make_mesh
 
 
 def flash_attention_on_cpu(query: torch.Tensor, key: torch.Tensor, *others: Any) -> tuple[object, ...]:
@@ -16,6 +17,8 @@ def flash_attention_on_cpu(query: torch.Tensor, key: torch.Tensor, *others: Any)
 
 @isolated(gloo=2, own_processes="it registers a kernel", cpu_only="it gives CUDA's op a CPU kernel")
 def reproduce() -> None:
+    if importlib.util.find_spec("numpy") is None:
+        raise NotApplicable("torch's context parallelism imports numpy, which is not installed")
     mesh, whole = make_mesh(2), torch.randn(1, 1, 8, 16)
     tokens, attend = distribute_tensor(whole, mesh, [Shard(2)]), torch.ops.aten._scaled_dot_product_flash_attention
     with torch.library._scoped_library("aten", "IMPL") as library:

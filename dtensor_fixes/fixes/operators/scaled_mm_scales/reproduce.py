@@ -1,6 +1,5 @@
 import torch
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-from torch.distributed.tensor.debug import CommDebugMode
 
 from dtensor_fixes.reproducers.harness import isolated, make_mesh
 
@@ -16,9 +15,11 @@ def reproduce() -> None:
 
     x, weight = matrix(16, 128, float8, Replicate()), matrix(224, 128, float8, Shard(0))
     scale, pending = matrix(1, 1, torch.float32, Replicate()), matrix(1, 1, torch.float32, Partial("max"))
-    with CommDebugMode() as communication:
+    # CommDebugMode would need numpy.
+    with torch.autograd.profiler.profile() as profile:
         torch._scaled_mm(x, weight.t(), scale, pending, out_dtype=torch.bfloat16)
-    assert communication.get_total_counts() == 1, "silently wrong: each rank scales by its own maximum"
+    is_reduced = any("all_reduce" in event.name for event in profile.function_events)
+    assert is_reduced, "silently wrong: each rank scales by its own maximum"
 
     if torch.__version__ >= "2.10":  # which has scales by blocks
         # The second rank's rows of the weight start at 224, and its scales are those from row 256 on.
