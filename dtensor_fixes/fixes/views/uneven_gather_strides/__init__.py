@@ -13,8 +13,6 @@ FIX = Fix(
     ),
     change="The gathered tensor is made contiguous, as it is from 2.13.",
     affected=Releases("2.9", "2.12"),
-    patches=(
-        Edit(f"{_PLACEMENTS}:Shard._to_replicate_tensor", "close_the_gaps", before=return_of(inside=TOP_LEVEL)),
-    ),
+    patches=(Edit(f"{_PLACEMENTS}:Shard._to_replicate_tensor", "close_the_gaps", before=return_of(inside=TOP_LEVEL)),),
     landmarks=(f"{_PLACEMENTS}:Shard._maybe_unpad_tensor",),
 )

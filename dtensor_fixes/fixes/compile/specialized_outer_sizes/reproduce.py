@@ -1,0 +1,15 @@
+"""One graph returns a DTensor with dynamic sizes, and the next multiplies it by a sharded weight."""
+
+import torch
+import torch.nn.functional as F
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+
+from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, make_mesh
+
+
+@isolated(gloo=2)
+def reproduce() -> None:
+    mesh, x, weight = make_mesh(2), torch.randn(3, 5, 4, requires_grad=True), torch.randn(6, 4)
+    replicated = compiled(lambda t: DTensor.from_local(t * 1, mesh, [Replicate()]), dynamic=True)(x)
+    result = compiled(lambda t, w: F.linear(t, w))(replicated, distribute_tensor(weight, mesh, [Shard(0)]))
+    assert_same(result.full_tensor(), F.linear(x, weight))
