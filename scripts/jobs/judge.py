@@ -65,7 +65,8 @@ def _train_alone(job: Job, folder: Path, is_recorded: bool) -> None:
 
 def _train_and_compare(job: Job, folder: Path, is_recorded: bool) -> None:
     initial, expected = torch.load(folder / "expected.pt")
-    parallel, steps = OnMesh(job, job.degrees), []
+    parallel = OnMesh(job, job.degrees)
+    steps: list[Step] = []
 
     def train(name: str, count: int) -> None:
         with dtensor_fixes.record(folder / name, count) if is_recorded else contextlib.nullcontext():
