@@ -58,8 +58,10 @@ def jobs(session: nox.Session, torch: str) -> None:
         stock, patched = f"{folder}/stock.jsonl", f"{folder}/patched.jsonl"
         session.env["PYTHONDONTWRITEBYTECODE"] = None
         command = ("python", "-m", "scripts.jobs")
-        session.run(*command, "run", stock, "--stock", "--no-shrink", *session.posargs, success_codes=[0, 1])
-        session.run(*command, "run", patched, *session.posargs)
+        session.run(
+            *command, "run", stock, "--stock", "--record", "--no-shrink", *session.posargs, success_codes=[0, 1]
+        )
+        session.run(*command, "run", patched, "--record", *session.posargs)
         session.run(*command, "compare", stock, patched)
 
 
@@ -104,6 +106,14 @@ def torchtitan(session: nox.Session) -> None:
         "-k",
         "torchtitan or resharding",
     )
+
+
+@nox.session
+@nox.parametrize("torch", JOB_RELEASES, ids=JOB_RELEASES)
+def transformers(session: nox.Session, torch: str) -> None:
+    """Transformers' own TP and FSDP2, and LoRA, against one device."""
+    install(session, f"torch=={torch}", "transformers==5.27.1", "peft==0.22.0")
+    pytest(session, "tests/integration", "-k", "transformers")
 
 
 @nox.session(reuse_venv=False)

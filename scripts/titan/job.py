@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 
@@ -18,7 +19,7 @@ from scripts.titan.cpu import import_torchtitan_for_cpu
 SEQUENCE_LENGTH = 16
 
 
-def make_config(model: str, steps: int = 2) -> Any:
+def make_config(model: str, steps: int = 2, is_compiled: bool = False) -> Any:
     from torchtitan.config import ParallelismConfig
 
     # On two ranks there is FSDP alone, which reads the same data.
@@ -30,7 +31,9 @@ def make_config(model: str, steps: int = 2) -> Any:
     }
     recipe = getattr(importlib.import_module(f"torchtitan_recipes.tests.models.{model}"), f"{model}_debugmodel")
     config = recipe(seq_len=SEQUENCE_LENGTH, attn_backend="flex", parallelism=ParallelismConfig(**degrees))
-    config.model.layers, config.model.local_compile_regions = config.model.layers[:2], []
+    config.model.layers = config.model.layers[:2]
+    # Llama's defaults, which the debug recipe may have switched off. They go through Inductor.
+    config.model.local_compile_regions = ["loss", "fused_binary_activation", "rope"] if is_compiled else []
     config.training.num_tokens_per_microbatch_per_dp_rank = 2 * SEQUENCE_LENGTH
     config.training.steps, config.training.disable_cuda_graphs = steps, True
     config.metrics.log_freq, config.debug.seed = 1, 0
@@ -47,9 +50,9 @@ def build(config: Any, after_step: Callable[[int, float], object]) -> Any:
     return trainer
 
 
-def losses(model: str) -> list[float]:
+def losses(model: str, is_compiled: bool = False) -> list[float]:
     found: list[float] = []
-    build(make_config(model), lambda step, loss: found.append(loss)).train()
+    build(make_config(model, is_compiled=is_compiled), lambda step, loss: found.append(loss)).train()
     return found
 
 
@@ -124,6 +127,8 @@ def applied_fixes() -> list[str]:
 SCENARIOS: dict[str, Callable[[], object]] = {
     "llama3": lambda: losses("llama3"),
     "deepseek_v3": lambda: losses("deepseek_v3"),
+    "llama3_compiled": lambda: losses("llama3", is_compiled=True),
+    "graphs": lambda: torch._dynamo.utils.counters["stats"]["unique_graphs"],
     "step_seconds": step_seconds,
     "applied_fixes": applied_fixes,
     "audit_seconds": audit_seconds,

@@ -36,6 +36,12 @@ def test_losses_are_stocks_bit_for_bit(stock, patched, model):
     assert patched[model] == stock[model]
 
 
+def test_compiled_losses_are_stocks_bit_for_bit_with_no_more_graphs(tmp_path):
+    stock, patched = (launch(tmp_path / str(on), "llama3_compiled", "graphs", patched=on) for on in (False, True))
+    assert len(stock["llama3_compiled"]) == 2 and patched["llama3_compiled"] == stock["llama3_compiled"]
+    assert 0 < patched["graphs"] <= stock["graphs"]
+
+
 def test_importing_after_torchtitan_gives_the_same(stock, tmp_path):
     late = launch(tmp_path, "applied_fixes", "llama3", patched=False)
     assert not late["started_patched"] and "strided-row-order" in late["applied_fixes"]
