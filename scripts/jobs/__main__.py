@@ -18,6 +18,7 @@ from scripts.sweep import journal
 from scripts.sweep.commands import make_parser, run_command
 
 VERDICTS = ("right", "wrong", "error", "hang")
+COMPILE_TIME_FACTOR = 4
 
 
 def run(options: argparse.Namespace) -> int:
@@ -32,13 +33,13 @@ def run(options: argparse.Namespace) -> int:
     from scripts.jobs.judge import judge, shrink
 
     logging.disable(logging.WARNING)
-    harness.TIME_LIMIT_SECONDS = options.timeout
     harness.warm_up()
     records = journal.resume(
         options.results, {"torch": torch.__version__, "stock": options.stock, "seed": options.seed}
     )
     for number in (number for number in range(options.jobs) if number not in records):
         job = draw_job(options.seed, number)
+        harness.TIME_LIMIT_SECONDS = options.timeout * (COMPILE_TIME_FACTOR if job.compile else 1)
         outcome = judge(job, options.record)
         if outcome.verdict != "right":
             smallest = shrink(job, outcome) if options.shrink else job
@@ -82,7 +83,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("--record", action="store_true", help="also have `dtensor-fixes compare` judge each job")
     command.add_argument("--jobs", type=int, default=300, help="how many (default: %(default)s)")
     command.add_argument("--seed", type=int, default=0)
-    command.add_argument("--timeout", type=float, default=180, help="the seconds after which a job counts as hung")
+    command.add_argument(
+        "--timeout",
+        type=float,
+        default=60,
+        help=f"the seconds after which a job counts as hung; {COMPILE_TIME_FACTOR} times as many if it compiles",
+    )
     command.add_argument("--no-shrink", dest="shrink", action="store_false", help="print failing jobs as drawn")
     return run_command(parser, arguments)
 
