@@ -18,6 +18,8 @@ from torch import nn
 # Under these names the module that is wrapped is kept by `torch.compile`, by activation checkpointing, by FSDP1, and
 # by the tracer that cuts a model into pipeline stages.
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_export_root", "split_gm")
+# Python 3.12 counts a few hundred immortal objects as frozen.
+_FROZEN_BY_PYTHON = 1000
 
 
 class NamedParameter(NamedTuple):
@@ -43,15 +45,19 @@ class Models:
         positions = {id(parameter): position for position, parameter in enumerate(parameters)}
         found, is_complete = self._known_to_hold(positions)
         if not is_complete:
-            self._search(gc.get_objects())
+            self._search()
             found, is_complete = self._known_to_hold(positions)
-        if not is_complete and gc.get_freeze_count():
-            self._search(_objects_with_frozen())
+        if not is_complete and gc.get_freeze_count() > _FROZEN_BY_PYTHON:
+            gc.unfreeze()  # Some trainers call `gc.freeze()` once the model is built, which hides it.
+            try:
+                self._search()
+            finally:
+                gc.freeze()
             found, _ = self._known_to_hold(positions)
         return found
 
     def all(self) -> list[nn.Module]:
-        self._search(gc.get_objects())
+        self._search()
         return list(self._living_roots())
 
     def parameters_of(self, model: nn.Module) -> list[NamedParameter]:
@@ -82,13 +88,12 @@ class Models:
             if (model := reference()) is not None:
                 yield model
 
-    def _search(self, objects: list[Any]) -> None:
+    def _search(self) -> None:
         types = _with_subclasses(nn.Module)
         if pipelining := sys.modules.get("torch.distributed.pipelining.stage"):
             types |= _with_subclasses(pipelining._PipelineStageBase)
         modules = []
-        # By type, since `isinstance` would wake proxies and lazy modules; and in C, since there may be millions.
-        for found in itertools.compress(objects, map(types.__contains__, map(type, objects))):
+        for found in list(_objects_of(types)):
             if "_modules" in vars(found):  # Or its constructor has failed, or is still running.
                 modules.append(found)
             elif "stage_index" in vars(found):
@@ -96,7 +101,9 @@ class Models:
         children = {id(child) for module in modules for child in module._modules.values()}
         roots = [module for module in modules if id(module) not in children]
         # A slice of a Sequential numbers its layers anew, so the whole model has the better names.
-        roots.sort(key=lambda model: (-len(list(nn.Module.named_parameters(model))), _is_traced(model)))
+        roots.sort(
+            key=lambda model: (-len({id(found) for _, found, _ in self._walk(model, "", None, ())}), _is_traced(model))
+        )
         self._roots = list(map(weakref.ref, roots))
 
     def _walk(
@@ -140,10 +147,12 @@ def _is_traced(module: nn.Module) -> bool:
     return isinstance(module, torch.fx.GraphModule)
 
 
-def _objects_with_frozen() -> list[Any]:
-    """Some trainers call `gc.freeze()` once the model is built, which hides it."""
-    gc.unfreeze()
-    try:
-        return gc.get_objects()
-    finally:
-        gc.freeze()
+def _objects_of(types: set[type]) -> Iterator[Any]:
+    """By type, since `isinstance` would wake proxies and lazy modules.
+
+    Pass the result straight to `list`, which then makes, reads and drops the list of all objects within one call into
+    C. If another thread ran meanwhile, a tuple that it is still building would have a second reference, and resizing
+    that tuple would raise SystemError.
+    """
+    objects, same_objects = itertools.tee(itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()])))
+    return itertools.compress(objects, map(types.__contains__, map(type, same_objects)))

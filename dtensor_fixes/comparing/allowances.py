@@ -40,10 +40,11 @@ class Allowances:
 
     def between_runs(self, name: str, first: Parameter, second: Parameter) -> Allowance:
         epsilon = max(EPSILON.get(parameter.entry.dtype, 0.0) for parameter in (first, second))
+        has_one_dtype = first.entry.dtype == second.entry.dtype
         initial = gradient = update = self.tolerance
         if self._chosen is None:
             initial = min(INITIAL_TOLERANCE, TOLERANCES[self._precision])
-            if first.entry.dtype != second.entry.dtype:
+            if not has_one_dtype:
                 initial += 2 * epsilon
             is_below_float32 = EPSILON[self._precision] > EPSILON["float32"]
             if is_below_float32 and _MIXTURE_OF_EXPERTS.search(name):
@@ -52,7 +53,7 @@ class Allowances:
             if "Muon" in first.optimizer:
                 update = LARGEST_USEFUL_TOLERANCE if is_below_float32 else max(update, TOLERANCES["bfloat16"])
         noise = self._gradient_noise(name, first)
-        return Allowance(initial, gradient, update, noise, epsilon * self._floor_scale, _elements(first))
+        return Allowance(initial, gradient, update, noise, epsilon * self._floor_scale, has_one_dtype, _elements(first))
 
     def between_replicas(self, name: str, parameter: Parameter) -> Allowance:
         """Replicas run the same kernels on the same numbers. Only those that add atomically can tell them apart."""

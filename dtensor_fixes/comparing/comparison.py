@@ -93,7 +93,9 @@ class _Comparison:
             self._drift = drift_between(matched.values())
         allowances = Allowances(first, self._precision, self._chosen, self._drift)
         if self._chosen is None and allowances.tolerance > LARGEST_USEFUL_TOLERANCE:
-            self._note(NotCompared(step, None, "rounding has moved the weights too far apart", True))
+            # One step alone shows nothing of the optimizer's state, nor of gradients that are carried over.
+            reason = "rounding has moved the weights too far apart; compare in float32, or pass --tolerance"
+            self._note(NotCompared(step, None, reason, is_expected=len(self._compared) > 1))
             self._previous = {}
             return
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import logging
+import traceback
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
+from torch._C._dynamo.eval_frame import reset_code
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from dtensor_fixes.comparing.folder import Chunk, Entry, Writer, this_process
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 # Torch puts this around the `step` of every optimizer, to call the hooks.
 _STEP_WRAPPER = Optimizer.profile_hook_step(Optimizer.step)
+# More models with the same names than this are made anew by the job, and the recording would never end.
+_MOST_NAMESAKES = 16
 
 
 @contextlib.contextmanager
@@ -40,6 +44,10 @@ def recording(folder: Path, steps: int, same_init: bool) -> Iterator[None]:
         recorder.stop()
     if not recorder.has_seen_a_step:
         warn_once_per_job(f"nothing was recorded in {folder}, because no optimizer made a step")
+
+
+class _CannotGoOn(Exception):
+    """The message is the reason that the user is given."""
 
 
 class Recorder:
@@ -64,6 +72,7 @@ class Recorder:
     def start(self) -> None:
         # Torch's optimizers break the graph. If Dynamo then compiled the wrapper, it would leave the hooks out.
         keep_dynamo_out(_STEP_WRAPPER)
+        self._hooks.callback(reset_code, _STEP_WRAPPER.__code__)
         self._hooks.enter_context(register_optimizer_step_pre_hook(eager_only(self._before_step)))
         self._hooks.enter_context(register_optimizer_step_post_hook(eager_only(self._after_step)))
         for helper in filter(None, [self._watcher, self._same_init]):
@@ -79,7 +88,7 @@ class Recorder:
         self.has_seen_a_step, self._under_way = True, None
         if callable(kwargs.get("closure")):
             return args, {**kwargs, "closure": self._begin_after(kwargs["closure"], optimizer)}
-        if len(args) > 1 and callable(args[1]):
+        if len(args) > 1 and callable(args[1]) and not isinstance(args[1], nn.Module):
             return (args[0], self._begin_after(args[1], optimizer), *args[2:]), kwargs
         self._begin(optimizer)
         return None
@@ -98,12 +107,15 @@ class Recorder:
         return closure_then_begin
 
     def _begin(self, optimizer: Optimizer) -> None:
+        with self._sparing_the_job():
+            self._begin_step(optimizer)
+
+    def _begin_step(self, optimizer: Optimizer) -> None:
         # Not at the top: importing DTensor takes a second, which a process that trains nothing is spared.
         from dtensor_fixes.comparing.step import Step
 
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            self._give_up("the optimizer's step is being captured in a CUDA graph; switch those off for this run")
-            return
+            raise _CannotGoOn("the optimizer's step is being captured in a CUDA graph; switch those off for this run")
         own = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         models = self._models.holding(own)
         candidates = self._describe(optimizer, own, models)
@@ -116,7 +128,8 @@ class Recorder:
         self._end_first_pass([model for model, _ in models], number)
         with unobserved():
             # A GradScaler leaves it to a fused optimizer to unscale the gradients.
-            scale = getattr(optimizer, "grad_scale", None)
+            is_fused = getattr(optimizer, "_step_supports_amp_scaling", False)
+            scale = getattr(optimizer, "grad_scale", None) if is_fused else None
             self._under_way = Step(Chunk(number, type(optimizer).__name__, precision, []), chosen, scale)
 
     def _after_step(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
@@ -125,16 +138,25 @@ class Recorder:
         from dtensor_fixes.comparing.sketch import release_weights
 
         step, self._under_way = self._under_way, None
-        try:
+        with self._sparing_the_job():
             if self._writer is None:
                 self._writer = Writer(self._folder, this_process(self._steps, self._same_init is not None))
             with unobserved():
                 step.finish(self._writer)
-        except OSError as error:
-            self._give_up(f"{error.filename or self._folder} cannot be written: {error.strerror}")
         if step.number == self._steps:
             self._finished.add(optimizer)
             release_weights()
+
+    @contextlib.contextmanager
+    def _sparing_the_job(self) -> Iterator[None]:
+        try:
+            yield
+        except _CannotGoOn as reason:
+            self._give_up(str(reason))
+        except OSError as error:
+            self._give_up(f"{error.filename or self._folder} cannot be written: {error.strerror}")
+        except Exception:
+            self._give_up(f"it has failed; please report this:\n{traceback.format_exc()}")
 
     def _give_up(self, reason: str) -> None:
         """The job goes on. `compare` will name the steps that are missing."""
@@ -191,6 +213,8 @@ class Recorder:
             while any(named.names[0] + suffix in self._names_taken for named in parameters):
                 count += 1
                 suffix = f"#{count}"
+            if count > _MOST_NAMESAKES:
+                raise _CannotGoOn(f"the job keeps making new optimizers for new tensors named {parameters[0].names[0]}")
             self._names_taken.update(named.names[0] + suffix for named in parameters)
             self._labels[owner] = self._label_count, suffix
             self._label_count += 1

@@ -175,6 +175,8 @@ class Run:
     def _add_up(self, step: int, cohorts: Iterable[_Cohort]) -> dict[str, Parameter]:
         parameters = {}
         for name, holdings in _holdings_by_name(cohorts):
+            if ranks := _ranks_that_skip_the_update(holdings):
+                self._note(f"no optimizer has it on {_name_ranks(ranks)} of {self.label}, unlike on others", name, step)
             try:
                 parameters[name] = _add_up_parameter(holdings)
             except _CannotAdd as reason:
@@ -193,8 +195,6 @@ def _holdings_by_name(cohorts: Iterable[_Cohort]) -> Iterator[tuple[str, list[_H
         for row, entry in enumerate(cohort.entries):
             by_name[entry.names[0]].append(_Holding(cohort, row))
     for name, holdings in by_name.items():
-        # An optimizer also notes the rest of its model, and the parameter's own optimizer may have come later.
-        holdings = [holding for holding in holdings if holding.entry.is_optimized] or holdings
         by_stage = defaultdict(list)
         for holding in holdings:
             by_stage[holding.entry.stage].append(holding)
@@ -206,7 +206,21 @@ def _holdings_by_name(cohorts: Iterable[_Cohort]) -> Iterator[tuple[str, list[_H
             yield f"{name} (stage {stage})", of_stage
 
 
+def _ranks_that_skip_the_update(holdings: Sequence[_Holding]) -> set[int]:
+    """Those on which the parameter has a gradient and no optimizer, while other ranks optimize it."""
+    optimizing: set[int] = set()
+    with_gradient: set[int] = set()
+    for holding in holdings:
+        if holding.entry.is_optimized:
+            optimizing.update(holding.cohort.ranks)
+        elif holding.entry.has_gradient:
+            with_gradient.update(holding.cohort.ranks)
+    return with_gradient - optimizing if optimizing else set()
+
+
 def _add_up_parameter(holdings: Sequence[_Holding]) -> Parameter:
+    # An optimizer also notes the rest of its model, and the parameter's own optimizer may have come later.
+    holdings = [holding for holding in holdings if holding.entry.is_optimized] or holdings
     entry = holdings[0].entry
     value_splits, gradient_splits = [], []
     with_gradient: set[int] = set()

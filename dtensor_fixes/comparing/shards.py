@@ -57,7 +57,7 @@ def is_outside_mesh(tensor: torch.Tensor) -> bool:
 def shard_of(tensor: torch.Tensor) -> Shard:
     if getattr(tensor, "_fsdp_flattened", False) or getattr(tensor, "_is_flat_param", False):
         raise CannotRecord("FSDP1 has flattened it; only `fully_shard` says which elements a rank holds")
-    if tensor.is_quantized:
+    if tensor.is_quantized or "float4" in str(tensor.dtype):
         raise CannotRecord("it is quantized")
     if torch.nn.parameter.is_lazy(tensor):
         raise CannotRecord("its module is lazy, and has not run yet")

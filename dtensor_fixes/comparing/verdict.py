@@ -15,6 +15,8 @@ TOLERANCES = {"float64": 1e-6, "float32": 1e-3, "tf32": 0.04, "float16": 0.04, "
 INITIAL_TOLERANCE = 1e-4
 # The sketches are stored in float32, one for each shard.
 STORAGE_ERROR = 4 * EPSILON["float32"]
+# The norm of an update that moves 64 elements to the next number, in units of that step.
+_MANY_ROUNDINGS = 8
 
 
 class Allowance(NamedTuple):
@@ -28,6 +30,7 @@ class Allowance(NamedTuple):
     gradient_noise: float
     # Of the parameter's dtype, to which each update is rounded.
     epsilon: float
+    has_one_dtype: bool
     elements: int
 
 
@@ -59,7 +62,7 @@ class Pair(NamedTuple):
             return None
         mismatch = self._describe("the gradient", first, second)
         # Noise does not scale many elements alike, however small they are.
-        is_scaled = mismatch.factor is not None and self.allowance.elements >= 64
+        is_scaled = mismatch.factor is not None and self.allowance.elements >= 32
         if norm(first - second) <= self.allowance.gradient_noise and not is_scaled:
             return None
         return mismatch
@@ -67,6 +70,8 @@ class Pair(NamedTuple):
     def update_mismatch(self) -> Mismatch | None:
         first, second = self.first.update, self.second.update
         rounding = self.allowance.epsilon * max(norm(self.first.value), norm(self.second.value))
+        if self._has_other_size_or_direction(rounding):
+            rounding = 0.0
         if _is_close(first, second, self.allowance.update, rounding) or self._is_amplified_rounding(rounding):
             return None
         return self._describe("the update", first, second)
@@ -80,6 +85,17 @@ class Pair(NamedTuple):
         if _is_close(first, second, self.allowance.update, rounding + 2 * norm(first_after - second_after)):
             return None
         return Mismatch(relative_error(first, second), "the job changes it after the optimizer's step, and not alike")
+
+    def _has_other_size_or_direction(self, rounding: float) -> bool:
+        """In bfloat16 a whole update is often smaller than one rounding of the weight.
+
+        Rounding then decides which elements move. Where many do, it cannot halve the update or turn it around.
+        """
+        first, second = self.first.update, self.second.update
+        smaller, larger = sorted([norm(first), norm(second)])
+        if not self.allowance.has_one_dtype or larger < _MANY_ROUNDINGS * rounding / math.sqrt(self.allowance.elements):
+            return False
+        return smaller < larger / 2 or float(first @ second) < -smaller * larger / 2
 
     def _is_amplified_rounding(self, rounding: float) -> bool:
         """Adam moves an element by the full learning rate even if its gradient, and so its sign, is only rounding.

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 
 import pytest
 import torch
@@ -172,3 +173,74 @@ def test_every_hook_is_gone_after_an_error_in_the_block():
     with pytest.raises(KeyError), dtensor_fixes.record(shared_folder() / "run", same_init=True):
         raise KeyError
     assert hooks() == before
+
+
+@isolated()
+def test_a_thread_that_is_building_tuples_is_not_disturbed():
+    def load():
+        try:
+            while not is_done.is_set():
+                tuple(torch.ones(1) for _ in range(30))
+        except SystemError as error:
+            errors.append(error)
+
+    is_done, errors, loader = threading.Event(), [], threading.Thread(target=load)
+    sys.setswitchinterval(1e-5)
+    loader.start()
+    for number in range(5):
+        recorded(shared_folder() / str(number), Model(), steps=range(1))
+    is_done.set()
+    loader.join()
+    assert not errors
+
+
+@isolated()
+def test_the_recording_ends_although_each_batch_has_a_new_optimizer():
+    sizes = []
+    with dtensor_fixes.record(shared_folder() / "run"):
+        for _ in range(20):
+            latent = torch.ones(3, requires_grad=True)
+            latent.sum().backward()
+            torch.optim.SGD([latent]).step()
+            sizes.append((shared_folder() / "run/rank0.sketches").stat().st_size)
+    assert sizes[0] < sizes[-3] == sizes[-1]
+
+
+@isolated()
+def test_an_optimizer_with_its_own_arguments():
+    class Sharpness(torch.optim.SGD):
+        def step(self, model):
+            super().step()
+            model.eval()
+
+    recorded(shared_folder() / "plain", plain := Model(), [torch.optim.SGD(plain.parameters())])
+    model = Model()
+    optimizer = Sharpness(model.parameters())
+    with dtensor_fixes.record(shared_folder() / "own"):
+        for step in range(3):
+            loss_of(model(batch(step)), batch(step)).backward()
+            optimizer.step(model)
+            optimizer.zero_grad()
+    assert_agree(shared_folder() / "plain", shared_folder() / "own")
+
+
+@pytest.mark.parametrize("mistake", [{"lr": 0.0}, {"lr": 1e-5}, {"maximize": True}], ids=str)
+@isolated()
+def test_an_update_below_the_rounding_of_a_bfloat16_weight_is_still_compared(mistake):
+    for name, options in {"right": {}, "again": {}, "wrong": mistake}.items():
+        model = Model(nn.Embedding(37, 64), nn.Linear(64, 37, bias=False)).bfloat16()
+        optimizer = torch.optim.AdamW(model.parameters(), **{"lr": 2e-4, **options})
+        recorded(shared_folder() / name, model, [optimizer])
+    assert_agree(shared_folder() / "right", shared_folder() / "again", parameters=2)
+    assert first_difference(shared_folder() / "right", shared_folder() / "wrong")[:2] == (1, "update")
+
+
+@isolated(gloo=2)
+def test_a_rank_whose_optimizer_lacks_a_parameter_does_not_count_as_agreeing():
+    recorded(shared_folder() / "right", Model(), steps=range(1))
+    model = Model()
+    parameters = list(model.parameters())[dist.get_rank() :]
+    recorded(shared_folder() / "lacking", model, [torch.optim.AdamW(parameters)], steps=range(1))
+    dist.barrier()
+    status, report = compare(shared_folder() / "right", shared_folder() / "lacking")
+    assert status == 2 and "no optimizer has it on rank 1" in report["not_compared"][0]["reason"]

@@ -23,3 +23,19 @@ def _call_keeping_partials(detaching: Callable[[Any], Any], tensor: Any) -> Any:
     result = detaching(tensor)
     tensor._spec = result._spec = spec
     return result
+
+
+def refuse_reducing_clone(original: Any, t: Any) -> Any:
+    return _with_partials_of(t, original)
+
+
+def _with_partials_of(tensor: Any, clone: Any) -> Any:
+    api = sys.modules.get("torch.distributed.tensor")
+    if api is not None and isinstance(tensor, api.DTensor):
+        for own, cloned in zip(tensor.placements, clone.placements):
+            if own.is_partial() and not cloned.is_partial():
+                raise RuntimeError(
+                    f"traced-partial-input: compiled code cannot write to an input with the placement {own}. "
+                    "Compute a new tensor instead, or redistribute this one before the call."
+                )
+    return clone
