@@ -19,7 +19,7 @@ from dtensor_fixes.patching.effects import effects
 from dtensor_fixes.patching.record import PatchError, State, Status
 from dtensor_fixes.ranks import verify_ranks
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "OffsetMode",
     "PatchError",

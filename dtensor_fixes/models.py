@@ -5,7 +5,6 @@ looked for among the objects that the garbage collector knows.
 """
 
 import gc
-import itertools
 import re
 import sys
 import weakref
@@ -14,6 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+
+from dtensor_fixes.patching.heap import objects_of
 
 # Under these names the module that is wrapped is kept by `torch.compile`, by activation checkpointing, by FSDP1, and
 # by the tracer that cuts a model into pipeline stages.
@@ -93,7 +94,7 @@ class Models:
         if pipelining := sys.modules.get("torch.distributed.pipelining.stage"):
             types |= _with_subclasses(pipelining._PipelineStageBase)
         modules = []
-        for found in list(_objects_of(types)):
+        for found in objects_of(types):
             if "_modules" in vars(found):  # Or its constructor has failed, or is still running.
                 modules.append(found)
             elif "stage_index" in vars(found):
@@ -145,14 +146,3 @@ def _wraps(module: nn.Module, child_name: str) -> bool:
 def _is_traced(module: nn.Module) -> bool:
     """As the model is that `pipelining.pipeline` cuts into stages."""
     return isinstance(module, torch.fx.GraphModule)
-
-
-def _objects_of(types: set[type]) -> Iterator[Any]:
-    """By type, since `isinstance` would wake proxies and lazy modules.
-
-    Pass the result straight to `list`, which then makes, reads and drops the list of all objects within one call into
-    C. If another thread ran meanwhile, a tuple that it is still building would have a second reference, and resizing
-    that tuple would raise SystemError.
-    """
-    objects, same_objects = itertools.tee(itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()])))
-    return itertools.compress(objects, map(types.__contains__, map(type, same_objects)))

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from dtensor_fixes.patching.heap import objects_of
 from dtensor_fixes.patching.import_hook import is_importing
 from dtensor_fixes.patching.log import warn_once_per_job
 
@@ -58,7 +59,7 @@ def warn_of_stale_plans() -> None:
         return
 
     def plans_remain() -> bool:
-        return plan_type in map(type, gc.get_objects())
+        return bool(objects_of([plan_type]))
 
     if not plans_remain():
         return

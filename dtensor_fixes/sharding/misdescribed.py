@@ -5,8 +5,8 @@ other rows, and nothing in the tensor tells it from one that really is laid out 
 """
 
 import functools
-import gc
 import math
+import sys
 from typing import Any
 
 from torch.distributed.tensor import DTensor
@@ -14,6 +14,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import Placement, Shard, _StridedShard
 
 from dtensor_fixes.geometry import Integer, is_known
+from dtensor_fixes.patching.heap import objects_of
 from dtensor_fixes.sharding.strided_layout import has_strided_shard, mesh_cuts, split_factor_of
 
 # By value, because detaching a parameter or making its optimizer state preserves nothing but the layout.
@@ -84,9 +85,9 @@ def _fsdp_mesh_dim(layout: Layout) -> int | None:
 @functools.cache
 def note_existing_parameters() -> None:
     """Finds what `fully_shard` made before layouts were noted. It walks the heap, so only once until it is cleared."""
-    for candidate in gc.get_objects():
-        if type(candidate).__name__ == "FSDPParam":
-            note_parameter(candidate)
+    if fsdp := sys.modules.get("torch.distributed.fsdp._fully_shard._fsdp_param"):
+        for fsdp_param in objects_of([fsdp.FSDPParam]):
+            note_parameter(fsdp_param)
 
 
 def note_parameter(fsdp_param: Any) -> bool:
