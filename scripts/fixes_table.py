@@ -1,9 +1,12 @@
 """Writes the records into the README's table and docs/fixes.md: `python -m scripts.fixes_table [--check]`."""
 
 import argparse
+import ast
 import importlib
 import re
 import sys
+import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 from dtensor_fixes._process import CATALOG
@@ -19,8 +22,10 @@ def releases(fix: Fix) -> str:
 
 
 def plain(text: str) -> str:
-    """Keeps Markdown from reading the underscores and stars of code as emphasis."""
-    return re.sub(r"(?<!\w)_|_(?!\w)|[*|<]", lambda match: "\\" + match[0], text).replace("\\__", "\\_\\_")
+    """Keeps Markdown from reading the underscores and stars of code as emphasis, unless they are in backticks."""
+    return re.sub(
+        r"(`[^`]*`)|(?<!\w)_+|_+(?!\w)|[*|<]", lambda match: match[1] or "".join(f"\\{sign}" for sign in match[0]), text
+    )
 
 
 def link(report: str) -> str:
@@ -53,14 +58,50 @@ def readme_table() -> str:
 
 
 def fixes_page() -> str:
-    areas = fixes_by_area().items()
-    return "".join(f"\n## {area}\n\n{summary_of(area)}\n{''.join(map(section, fixes))}" for area, fixes in areas) + "\n"
+    page = error_index()
+    for area, fixes in fixes_by_area().items():
+        page += f"\n## {area}\n\n{summary_of(area)}\n{''.join(map(section, fixes))}"
+    return page + "\n"
+
+
+def error_index() -> str:
+    fixes_by_error = defaultdict(list)
+    for fix in CATALOG:
+        for error in fix.errors:
+            fixes_by_error[error].append(f"[{fix.id}](#{fix.id})")
+    table = "\n## By error message\n\n| The message contains | Fix |\n|---|---|\n"
+    for error in sorted(fixes_by_error, key=str.casefold):
+        cell = as_code(error).replace("|", "\\|")
+        table += f"| {cell} | {', '.join(fixes_by_error[error])} |\n"
+    return table
+
+
+def as_code(text: str) -> str:
+    return f"`` {text} ``" if "`" in text else f"`{text}`"
+
+
+def example(fix: Fix) -> str:
+    """The body of the reproducer, less its docstring and the checks by which it skips itself."""
+    path = Path(*CATALOG.reproducer_module(fix).split(".")).with_suffix(".py")
+    source = (REPOSITORY / path).read_text(encoding="utf-8")
+    [function] = [node for node in ast.parse(source).body if getattr(node, "name", None) == "reproduce"]
+    assert isinstance(function, ast.FunctionDef)
+    first_line = function.lineno
+    for statement in function.body:
+        is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        if not is_docstring and "raise NotApplicable" not in ast.unparse(statement):
+            break
+        first_line = statement.end_lineno or first_line
+    body = textwrap.dedent("\n".join(source.splitlines()[first_line : function.end_lineno])).strip()
+    ranks = re.search(r"gloo=(\d+)", ast.unparse(function.decorator_list[0]))
+    where = f", on {ranks[1]} ranks" if ranks and ranks[1] != "1" else ""
+    return f"\nFrom [its reproducer](../{path.as_posix()}){where}:\n\n```python\n{body}\n```\n"
 
 
 def section(fix: Fix) -> str:
     facts = {
         "Silent": "the result can be wrong with no error" if fix.silent else "",
-        "Error": " or ".join(f"`{error}`" for error in fix.errors),
+        "Error": " or ".join(map(as_code, fix.errors)),
         "Needed on": releases(fix),
         "Cause": plain(fix.cause),
         "Repair": plain(fix.change),
@@ -71,7 +112,7 @@ def section(fix: Fix) -> str:
         "Upstream": ", ".join(map(link, fix.reports)),
     }
     listed = "".join(f"- **{name}:** {fact}\n" for name, fact in facts.items() if fact)
-    return f"\n### {fix.id}\n\n{plain(fix.symptom)}.\n\n{listed}"
+    return f"\n### {fix.id}\n\n{plain(fix.symptom)}.\n\n{listed}{example(fix) if fix.silent else ''}"
 
 
 def main() -> int:
