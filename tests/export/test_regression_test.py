@@ -93,6 +93,38 @@ def test_another_library_gets_a_plain_function_and_no_diff():
         ("lookup-mask", "torch.distributed.tensor._dispatch", "distributed/tensor/test_embedding_ops.py"),
         ("strided-gather", "torch.distributed.tensor.placement_types", "distributed/tensor/test_dtensor_compile.py"),
         ("copy-overlap", "torch._meta_registrations", "test_dynamic_shapes.py"),
+        (
+            "optimizer-dummy-step",
+            "torch.distributed.checkpoint.state_dict",
+            "distributed/checkpoint/test_state_dict.py",
+        ),
+        (
+            "tied-safetensors",
+            "torch.distributed.checkpoint.filesystem",
+            "distributed/checkpoint/test_hf_safetensor_e2e.py",
+        ),
+        (
+            "unflushed-checkpoint",
+            "torch.distributed.checkpoint.filesystem",
+            "distributed/checkpoint/test_file_system_checkpoint_cpu.py",
+        ),
+        ("strided-checkpoints", "torch.distributed.tensor._api", "distributed/checkpoint/test_dtensor_resharding.py"),
+        ("late-unfreezing", "torch.distributed.fsdp", "distributed/_composable/fsdp/test_fully_shard_frozen.py"),
+        ("skipped-unit", "torch.distributed.fsdp", "distributed/_composable/fsdp/test_fully_shard_mixed_precision.py"),
+        ("zero-bubble-reuse", "torch.distributed.pipelining._backward", "distributed/pipelining/test_backward.py"),
+        ("training-after-eval", "torch.distributed.pipelining.stage", "distributed/pipelining/test_stage.py"),
+        ("mesh-slices", "torch.distributed.device_mesh", "distributed/test_device_mesh.py"),
+        (
+            "convolution-strategies",
+            "torch.distributed.tensor._sharding_prop",
+            "distributed/tensor/test_convolution_ops.py",
+        ),
+        ("cpu-random-shards", "torch.distributed.tensor._sharding_prop", "distributed/tensor/test_random_ops.py"),
+        ("squeeze-global-size", "torch.distributed.tensor._sharding_prop", "distributed/tensor/test_view_ops.py"),
+        ("grouped-query-heads", "torch.distributed.tensor._sharding_prop", "distributed/tensor/test_matrix_ops.py"),
+        ("mixed-lists", "torch.distributed.tensor._dispatch", "distributed/tensor/test_optimizers.py"),
+        ("unbacked-layouts-inductor", "torch._inductor.ir", "inductor/test_unbacked_symints.py"),
+        ("split-one-chunk-inductor", "torch._inductor.lowering", "test_dynamic_shapes.py"),
     ],
 )
 def test_a_test_goes_into_the_file_of_its_kin(fix_id, edited_module, path):
