@@ -68,7 +68,7 @@ def error_index() -> str:
     fixes_by_error = defaultdict(list)
     for fix in CATALOG:
         for error in fix.errors:
-            fixes_by_error[error].append(f"[{fix.id}](#{fix.id})")
+            fixes_by_error[error].append(f"[{fix.id}](#{fix.id}) ({fix.affected})")
     table = "\n## By error message\n\n| The message contains | Fix |\n|---|---|\n"
     for error in sorted(fixes_by_error, key=str.casefold):
         cell = as_code(error).replace("|", "\\|")
