@@ -19,7 +19,7 @@ import torch
 import torch._dynamo
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Placement, Shard
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -78,11 +78,41 @@ def warm_writes(make: Make, count: int) -> None:
         x.mul_(1).add_(x, alpha=0)
 
 
+def new_products(make: Make, count: int) -> None:
+    for columns in range(8 + count, 8 + 2 * count):
+        x = make(columns)
+        ((x @ x.t()).softmax(-1) @ x + x).sum(0)
+
+
+def warm_redistributions(make: Make, count: int) -> None:
+    x = make(8)
+    for _ in range(count):
+        x.redistribute(placements=[Replicate()])
+
+
+def warm_from_local(make: Make, count: int) -> None:
+    x = make(8)
+    local, mesh, placements = x.to_local(), x.device_mesh, x.placements
+    for _ in range(count):
+        DTensor.from_local(local, mesh, placements)
+
+
+def warm_mesh_slices(make: Make, count: int) -> None:
+    mesh = make(8).device_mesh
+    for _ in range(count):
+        mesh["dim1"]
+
+
 ROWS: dict[str, tuple[Callable[[Make, int], None], int, tuple[int, ...], tuple[Placement, ...]]] = {
     "first optimizer step, 700 FSDP + TP weights": (optimizer_step, 700, (4, 2), FSDP_TP),
     "first infinity norm, 700 weights on 16,384 ranks": (infinity_norm, 700, (16384,), (Shard(0),)),
     "new shapes, strided": (new_shapes, 60, (4, 2), FSDP_TP),
     "new shapes, plain": (new_shapes, 60, (4, 2), (Shard(0), Shard(1))),
+    "new shapes, 3-D mesh": (new_products, 8, (2, 2, 2), (Replicate(), Shard(0), Shard(1))),
+    "new shapes, 4-D mesh": (new_products, 2, (2, 2, 2, 2), (Replicate(), Shard(0), Shard(0), Shard(1))),
+    "warm redistribute": (warm_redistributions, 1000, (4,), (Shard(0),)),
+    "warm from_local": (warm_from_local, 4000, (4,), (Shard(0),)),
+    "warm mesh slices": (warm_mesh_slices, 1000, (4, 2), (Shard(0), Shard(1))),
     "warm ops": (warm_ops, 3000, (4,), (Shard(0),)),
     "warm views": (warm_views, 3000, (4,), (Shard(0),)),
     "warm slices": (warm_slices, 3000, (4,), (Shard(0),)),
@@ -96,7 +126,7 @@ def cpu_seconds(row: str, patched: bool) -> float:
         dtensor_fixes.revert()
     work, count, shape, placements = ROWS[row]
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=math.prod(shape))
-    mesh = init_device_mesh("cpu", shape)
+    mesh = init_device_mesh("cpu", shape, mesh_dim_names=tuple(f"dim{dim}" for dim in range(len(shape))))
 
     def make(columns: int) -> DTensor:
         return DTensor.from_local(torch.ones(2, columns), mesh, placements)

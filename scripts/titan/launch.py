@@ -14,7 +14,7 @@ _OFFLINE = {"WANDB_MODE": "disabled", "HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLIN
 
 def launch(folder: Path, *arguments: str, patched: bool, ranks: int = 4) -> dict[str, Any]:
     """Runs `scripts.titan.job` in `folder`, unedited under `dtensor-fixes run` if `patched`. Returns its results."""
-    _write_assets(folder / "tests" / "assets")
+    write_assets(folder / "tests" / "assets")
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     runner = ["-m", "dtensor_fixes", "run"] if patched else []
     command = [sys.executable, *torchrun, f"--nproc-per-node={ranks}", *runner, "-m", "scripts.titan.job", *arguments]
@@ -23,7 +23,7 @@ def launch(folder: Path, *arguments: str, patched: bool, ranks: int = 4) -> dict
     return json.loads((folder / "results.json").read_text())
 
 
-def _write_assets(assets: Path) -> None:
+def write_assets(assets: Path) -> None:
     """A word-level tokenizer and random text, where torchtitan's debug recipes look for theirs."""
     from tokenizers import Tokenizer, models, pre_tokenizers
 
