@@ -1,7 +1,8 @@
 """Host time of clipping and an AdamW step over 300 FSDP + TP weights: `python -m scripts.bench_step`.
 
 The weights are tiny and the process group is fake, so nearly all the time is the host's. Each side runs in a fork.
-The warm steps of the three sides take turns on one core, and a figure is the CPU time of the fastest.
+The warm steps of the three sides take turns on one core, and a figure is the CPU time of the fastest. With `--memory`
+it gives what a long run with a changing learning rate keeps instead.
 """
 
 import argparse
@@ -9,8 +10,11 @@ import gc
 import logging
 import multiprocessing
 import os
+import resource
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 
 import torch
@@ -28,7 +32,9 @@ SIDES = ("plain", "stock", "patched")
 FORK = multiprocessing.get_context("fork")
 
 
-def make_step(mesh: DeviceMesh | None, count: int, columns: int, implementation: str) -> Callable[[], None]:
+def make_step(
+    mesh: DeviceMesh | None, count: int, columns: int, implementation: str, decay: float = 1
+) -> Callable[[], None]:
     weights = []
     for number in range(count):
         weight = torch.ones(2, columns + number % 5)
@@ -39,6 +45,7 @@ def make_step(mesh: DeviceMesh | None, count: int, columns: int, implementation:
     optimizer = torch.optim.AdamW(weights, **{implementation: True})
 
     def step() -> None:
+        optimizer.param_groups[0]["lr"] *= decay
         torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimizer.step()
 
@@ -87,16 +94,43 @@ def report(implementation: str, turns: int) -> None:
     )
 
 
+def growth(side: str, implementation: str, steps: int) -> str:
+    """What so many steps over 15 weights add, after a hundred."""
+    if side != "patched":
+        dtensor_fixes.revert()
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=64)
+    step = make_step(init_device_mesh("cpu", (8, 8)), 15, 2, implementation, decay=0.999)
+
+    def blocks_and_kib_after(count: int) -> tuple[int, int]:
+        for _ in range(count):
+            step()
+        gc.collect()
+        return sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    before, after = blocks_and_kib_after(100), blocks_and_kib_after(steps)
+    return f"{after[0] - before[0]:+} Python allocations, {after[1] - before[1]:+} KiB at the peak"
+
+
+def report_memory(implementation: str, steps: int) -> None:
+    for side in ("stock", "patched"):
+        with ProcessPoolExecutor(1, FORK) as fork:
+            print(f"{implementation}, {side}: {fork.submit(growth, side, implementation, steps).result()}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=10, help="of four warm steps each (default: %(default)s)")
+    parser.add_argument("--memory", type=int, metavar="STEPS", help="measure memory over so many steps, such as 2000")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     gc.freeze()  # or each fork's collector would walk all of torch
     for implementation in ("foreach", "fused"):
-        report(implementation, options.turns)
+        if options.memory:
+            report_memory(implementation, options.memory)
+        else:
+            report(implementation, options.turns)
 
 
 if __name__ == "__main__":

@@ -43,3 +43,12 @@ def test_a_fused_optimizer_resumes_in_channels_last():
     step(unbroken, optimizer)
     step(resumed, fresh)
     assert_same(resumed.weight, unbroken.weight)
+
+
+@isolated(gloo=2)
+def test_a_model_on_the_meta_device_takes_contiguous_tensors():
+    saved = nn.Conv2d(4, 4, 3).state_dict()
+    model = nn.Conv2d(4, 4, 3, device="meta").to(memory_format=torch.channels_last)
+    set_model_state_dict(model, dict(saved) if dist.get_rank() == 0 else {}, options=BROADCAST)
+    assert model.weight.is_contiguous()
+    assert_same(model.weight, saved["weight"])

@@ -99,3 +99,12 @@ def test_a_compiled_block_with_two_outputs():
     gate = compiled(lambda x, weight: ((x @ weight).sin(), (x * weight).cos()))
     with torch._functorch.config.patch(donated_buffer=False):
         assert_split_is_whole(lambda layer, x: list(gate(x, layer.weight)), nn.Linear(3, 3, bias=False), [True])
+
+
+@needs_torch("2.16", "the input step takes only tensors")
+@isolated()
+def test_an_output_that_is_no_tensor():
+    layer, x = nn.Linear(3, 3), torch.randn(2, 3, requires_grad=True)
+    _, groups = stage_backward_input([layer(x), 7], [torch.ones(2, 3), None], [x], layer.parameters())
+    stage_backward_weight(layer.parameters(), groups)
+    assert_same(layer.bias.grad, torch.full((3,), 2.0))

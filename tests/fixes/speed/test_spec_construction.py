@@ -9,6 +9,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 
 import dtensor_fixes
 from dtensor_fixes.reproducers.harness import compiled, isolated, make_mesh
+from tests.releases import needs_torch
 
 META = TensorMeta(torch.Size([8, 8]), (8, 1), torch.float32)
 
@@ -53,3 +54,14 @@ def test_compiled_code_makes_a_spec():
     result = compiled(rebuild, fullgraph=False)(DTensor.from_local(torch.ones(4, 8), mesh, [Shard(0)]))
     assert result._spec == DTensorSpec(mesh, (Shard(0),), META)
     assert torch.equal(result.to_local(), torch.full((4, 8), 3.0))
+
+
+@needs_torch("2.11", "orders are not remembered")
+@isolated(fake=4)
+def test_orders_are_not_shared_nor_mixed_up():
+    mesh = make_mesh(4)
+    first, second, third = (DTensorSpec(mesh, (Shard(0),)).shard_order[0] for _ in range(3))
+    assert first == second and first is not second and second is not third
+    for dim in (0, 1):
+        strided = DTensorSpec(mesh, (_StridedShard(dim, split_factor=2),), use_strided_shard_as_shard_order=False)
+        assert strided.shard_order == ((dim, (0,)),)

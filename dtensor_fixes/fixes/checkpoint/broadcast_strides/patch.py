@@ -25,12 +25,13 @@ def sending_contiguous(broadcast: Callable[..., None]) -> Callable[..., None]:
         broadcast(sent, local_state_dict, keys, device, pg)
         for key, old in replaced.items():
             # A fused optimizer needs its state in the memory format of the parameter.
-            if _is_permuted_or_gapped(old) and old.shape == (new := local_state_dict[key]).shape:
+            # A model on the meta device takes the loaded tensors as they are, and FSDP needs them contiguous.
+            if _is_permuted_or_gapped(old) and not old.is_meta and old.shape == (new := local_state_dict[key]).shape:
                 local_state_dict[key] = torch.empty_like(old, dtype=new.dtype, device=new.device).copy_(new)
 
     return _broadcast_tensors
 
 
 def _is_permuted_or_gapped(value: Any) -> bool:
-    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter)
+    is_plain = isinstance(value, torch.Tensor) and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     return is_plain and value.layout == torch.strided and not value.is_contiguous()

@@ -1,5 +1,4 @@
 from dtensor_fixes.patching.anchors import statement_calling
-from dtensor_fixes.patching.anchors import try_catching as try_catching
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _FILESYSTEM = "torch.distributed.checkpoint.filesystem"

@@ -1,6 +1,4 @@
 from dtensor_fixes.patching.anchors import argument_of, call_of
-from dtensor_fixes.patching.anchors import assignment_to as assignment_to
-from dtensor_fixes.patching.anchors import loop_over as loop_over
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _WRITE = "torch.distributed.checkpoint.filesystem:_FileSystemWriter._write_data"

@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.anchors import START, return_of
+from dtensor_fixes.patching.anchors import return_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _CLASS = "torch.distributed.tensor._ops._math_ops:_NormPartial"
@@ -17,6 +17,5 @@ FIX = Fix(
     patches=(
         Edit(f"{_CLASS}._pre_reduce_transform", "signed_power", before=_POWER),
         Edit(f"{_CLASS}._post_reduce_transform", "signed_root", before=_POWER),
-        Edit(f"{_CLASS}._post_reduce_transform", "wait_once", before=START),
     ),
 )

@@ -6,12 +6,6 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor, _ar
 from dtensor_fixes.patching.effects import note_effect
 
 
-def wait_once(tensor: torch.Tensor) -> None:
-    # Or each op below would go through the dispatch of the wrapper.
-    if isinstance(tensor, AsyncCollectiveTensor):
-        tensor = tensor.trigger_wait()
-
-
 def signed_power(self: Any, tensor: torch.Tensor) -> torch.Tensor:  # type: ignore[return]
     # Keep the sign of, say, `norm * -2`. The terms of one element all have the
     # same sign, so it survives their sum. Complex terms have none.
@@ -22,6 +16,9 @@ def signed_power(self: Any, tensor: torch.Tensor) -> torch.Tensor:  # type: igno
 
 
 def signed_root(self: Any, tensor: torch.Tensor) -> torch.Tensor:  # type: ignore[return]
+    # Or each op below would go through the dispatch of the wrapper.
+    if isinstance(tensor, AsyncCollectiveTensor):
+        tensor = tensor.trigger_wait()
     if not tensor.is_complex():
         if change := _change_to(tensor):
             note_effect("negative-norm-partial", "redistribute", f"{change} of {self!r} keep their signs")

@@ -6,7 +6,7 @@ FIX = Fix(
     symptom="get_total_norm of order 0 raises if only some of the gradients are sharded",
     errors=("Unsupported norm type",),
     cause="Stacking the norms turns the replicated ones into terms of a pending norm, which order 0 refuses.",
-    change="A norm of order 0 is a count, whose terms are added. So it is split as one of order 1 is.",
+    change="A norm of order 0 is a count, whose terms are added. The first rank keeps it, and the others take 0.",
     affected=Releases("2.9", "2.10"),
     patches=(
         Edit(

@@ -4,9 +4,6 @@ from dtensor_fixes.patching.anchors import (
     branch_on,
     call_of,
 )
-from dtensor_fixes.patching.anchors import assignment_to as assignment_to
-from dtensor_fixes.patching.anchors import loop_over as loop_over
-from dtensor_fixes.patching.anchors import value_of as value_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _STAGE = "torch.distributed.pipelining.stage"

@@ -1,4 +1,3 @@
-from dtensor_fixes.patching.anchors import TOP_LEVEL as TOP_LEVEL
 from dtensor_fixes.patching.anchors import loop_over, statement_calling
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 

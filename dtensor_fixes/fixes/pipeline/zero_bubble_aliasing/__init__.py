@@ -1,4 +1,3 @@
-from dtensor_fixes.patching.anchors import assignment_to as assignment_to
 from dtensor_fixes.patching.anchors import branch_on
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.autograd.graph import Node
+from torch.autograd.graph import GradientEdge, Node
 from torch.distributed.pipelining._backward import _get_grad_fn_or_grad_acc, reverse_closure
 
 from dtensor_fixes.patching.effects import note_effect
@@ -25,7 +25,7 @@ def _accumulate_from_other_outputs(
 ) -> None:
     roots, root_grads = [], []
     for index, output in enumerate(outputs):
-        node = None if output is None else _get_grad_fn_or_grad_acc(output)
+        node = _get_grad_fn_or_grad_acc(output) if isinstance(output, torch.Tensor | GradientEdge) else None
         if node is not None and node not in input_side:
             roots.append(output)
             root_grads.append(torch.ones_like(output) if output_grads is None else output_grads[index])

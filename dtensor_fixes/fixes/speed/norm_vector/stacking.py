@@ -28,7 +28,7 @@ def stacked_norms(tensors: list[DTensor], norm_type: float, dtype: torch.dtype |
     mesh = specs[0].mesh
     if any(plan.needs_redistribute for plan in kinds) or any(spec.mesh != mesh for spec in specs):
         return None
-    if mesh.get_coordinate() is None or (common := _placements_of_stack(specs)) is None:
+    if mesh.get_coordinate() is None or (common := _known_placements_of_stack(specs)) is None:
         return None
 
     norms = list(torch._foreach_norm(local_tensors(tensors), *arguments))
@@ -49,6 +49,15 @@ def _spec_of(vector: torch.Tensor, mesh: DeviceMesh, placements: tuple[Placement
     if "make_vector_spec" not in cache:
         cache["make_vector_spec"] = functools.lru_cache(maxsize=16)(DTensorSpec)
     return cache["make_vector_spec"](mesh, placements, TensorMeta(vector.shape, vector.stride(), vector.dtype))
+
+
+def _known_placements_of_stack(specs: list[DTensorSpec]) -> tuple[Placement, ...] | None:
+    """Up to 2.12, even looking up a plan for a list leaks that list, so the answer is kept on the cache of plans."""
+    known = vars(DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding).setdefault("stacked_placements", {})
+    key = tuple(specs)
+    if key not in known:
+        known[key] = _placements_of_stack(specs)
+    return known[key]
 
 
 def _placements_of_stack(specs: list[DTensorSpec]) -> tuple[Placement, ...] | None:

@@ -1,15 +1,16 @@
 from typing import Any
 
 import torch
-from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry, TensorMeta
+from torch.distributed.tensor.placement_types import Shard, _StridedShard
 
-# By the type and the dimension of each placement. The placements themselves can hold tensors, such as a mask.
-_default_orders: dict[tuple[Any, ...], Any] = {}
+# By each Shard's dimension, and the type of any other placement, which may hold a tensor.
+_default_orders: dict[tuple[Any, ...], tuple[ShardOrderEntry, ...]] = {}
 
 
 def set_default_order(self: Any) -> None:
     # The default order is valid by construction, so it needs no verifying.
-    object.__setattr__(self, "shard_order", _default_order(self.placements))
+    object.__setattr__(self, "shard_order", _default_order(self))
 
 
 def set_first_value(self: Any, attr: str, value: Any) -> None:
@@ -21,10 +22,14 @@ def set_first_value(self: Any, attr: str, value: Any) -> None:
         return
 
 
-def _default_order(placements: tuple[Any, ...]) -> Any:
-    if torch.compiler.is_dynamo_compiling():
-        return DTensorSpec.compute_default_shard_order(placements)
-    key = tuple([(type(placement), getattr(placement, "dim", None)) for placement in placements])
-    if key not in _default_orders:
-        _default_orders[key] = DTensorSpec.compute_default_shard_order(placements)
-    return _default_orders[key]
+def _default_order(spec: DTensorSpec) -> tuple[ShardOrderEntry, ...]:
+    if type(spec) is not DTensorSpec or torch.compiler.is_dynamo_compiling():
+        return spec.compute_default_shard_order(spec.placements)
+    key = tuple([placement.dim if type(placement) is Shard else type(placement) for placement in spec.placements])
+    if key in _default_orders:
+        # Dynamo would guard on two specs sharing an entry.
+        return tuple(map(ShardOrderEntry._make, _default_orders[key]))
+    order = spec.compute_default_shard_order(spec.placements)
+    if not any(isinstance(kind, type) and issubclass(kind, Shard | _StridedShard) for kind in key):
+        _default_orders[key] = order
+    return order
