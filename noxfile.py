@@ -124,7 +124,7 @@ def installed(session: nox.Session, source: str) -> None:
     if source == "git":
         package = f"dtensor-fixes @ git+{Path.cwd().as_uri()}"
     else:
-        session.run("uv", "build", "--quiet", "--out-dir", str(folder), external=True)
+        session.run_install("uv", "build", "--quiet", "--out-dir", str(folder), external=True)
         package = str(max(folder.glob("*.whl" if source == "wheel" else "*.tar.gz")))
     session.install(package, f"torch=={NEWEST_TORCH}")
     session.chdir(folder)
