@@ -23,7 +23,7 @@ MAY_IMPORT = {
     "meta_overrides": set(),
     "float32_modes": set(),
     "geometry": set(),
-    "models": set(),
+    "models": {"patching"},
     "offset_mode": set(),
     "patching": set(),
     "reproducers": set(),
