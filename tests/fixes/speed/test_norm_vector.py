@@ -3,6 +3,7 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 import dtensor_fixes
@@ -19,10 +20,10 @@ def observe_norms(mesh):
     halves = [gradient.bfloat16() for gradient in gradients]
     calls = [(gradients, order) for order in (2, 1, 3, math.inf)]
     calls += [(tensors, 2) for tensors in (gradients[2:3], [terms, *gradients], halves, halves[:2] + gradients[:2])]
-    seen, collectives = [], torch.ops._c10d_functional
+    seen = []
     for tensors, order in calls:
         # A dispatch mode, such as the one that counts collectives, would get the usual ops.
-        with mock.patch.object(collectives, "all_reduce", wraps=collectives.all_reduce) as all_reduce:
+        with mock.patch.object(funcol, "all_reduce", wraps=funcol.all_reduce) as all_reduce:
             norm = torch.nn.utils.get_total_norm(tensors, order, foreach=True)
             whole = norm.full_tensor()
         seen.append((norm._spec, whole.item(), all_reduce.call_count))
