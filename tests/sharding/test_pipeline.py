@@ -66,6 +66,7 @@ def calls_into_the_package(function):
 @needs_torch("2.10", "dispatch is in Python, and asks for reroutes on every call")
 @isolated(fake=2)
 def test_a_warm_op_makes_no_call_into_the_package():
+    dtensor_fixes.revert("spec-construction")  # Where torch makes a spec, it stands in for slower code of torch's.
     x = DTensor.from_local(torch.ones(4, 6), make_mesh(2), [Shard(0)])
     for op in (lambda: x + x, lambda: x[:, 1:3], lambda: x.view(8, 2, 3), lambda: x.mul_(2), lambda: x.t() @ x):
         op()
