@@ -20,7 +20,7 @@ IMPORT_TORCH = """
 import os, time
 {package}
 start = time.process_time()
-import torch.distributed.tensor
+import {module}
 print(time.process_time() - start, flush=True)
 os._exit(0)
 """
@@ -45,19 +45,13 @@ def cpu_seconds(*programs: str) -> list[float]:
 def report_imports(turns: int) -> None:
     package = statistics.median(cpu_seconds(IMPORT_PACKAGE)[0] for _ in range(11))
     print(f"import dtensor_fixes: {1000 * package:.1f} ms")
-    programs = [IMPORT_TORCH.format(package=line) for line in ("", "import dtensor_fixes")]
-    pairs = [cpu_seconds(*programs) for _ in range(turns)]
-    ratios = [patched / stock for stock, patched in pairs]
-    stock_ms = 1000 * statistics.median(stock for stock, _ in pairs)
-    spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
-    print(f"import torch.distributed.tensor: {statistics.median(ratios):.3f}x ({spread}) stock's {stock_ms:.0f} ms")
-
-
-def report_training_steps() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        seconds = launch(Path(folder), "step_seconds", patched=True)["step_seconds"]
-    stock, patched = (statistics.median(seconds[side]) for side in ("stock", "patched"))
-    print(f"torchtitan step: {patched / stock:.3f}x stock's {1000 * stock:.0f} ms ({len(seconds['stock'])} steps each)")
+    for module in ("torch", "torch.distributed.tensor"):
+        programs = [IMPORT_TORCH.format(package=line, module=module) for line in ("", "import dtensor_fixes")]
+        pairs = [cpu_seconds(*programs) for _ in range(turns)]
+        ratios = [patched / stock for stock, patched in pairs]
+        stock_ms = 1000 * statistics.median(stock for stock, _ in pairs)
+        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+        print(f"import {module}: {statistics.median(ratios):.3f}x ({spread}) stock's {stock_ms:.0f} ms")
 
 
 def report_audited_steps() -> None:
@@ -69,12 +63,11 @@ def report_audited_steps() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--torchtitan", action="store_true", help="time training steps too; needs torchtitan")
+    parser.add_argument("--torchtitan", action="store_true", help="time audited steps too; needs torchtitan")
     parser.add_argument("--turns", type=int, default=7, help="of importing torch (default: %(default)s)")
     options = parser.parse_args()
     report_imports(options.turns)
     if options.torchtitan:
-        report_training_steps()
         report_audited_steps()
 
 

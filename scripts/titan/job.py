@@ -56,26 +56,6 @@ def losses(model: str, is_compiled: bool = False) -> list[float]:
     return found
 
 
-def step_seconds(blocks: int = 24, block_length: int = 6) -> dict[str, list[float]]:
-    """Alternates stock and patched within one training run. A block's first step refills the caches, so is left out."""
-    import dtensor_fixes
-
-    seconds: dict[str, list[float]] = {"stock": [], "patched": []}
-    started = 0.0
-
-    def after_step(step: int, loss: float) -> None:
-        nonlocal started
-        block, position = divmod(step - 1, block_length)
-        if position:
-            seconds["stock" if block % 2 else "patched"].append(time.perf_counter() - started)
-        if position == block_length - 1:
-            (dtensor_fixes.apply if block % 2 else dtensor_fixes.revert)()
-        started = time.perf_counter()
-
-    build(make_config("llama3", steps=blocks * block_length), after_step).train()
-    return seconds
-
-
 def audited(model: str, dtype: str) -> dict[str, object]:
     import dtensor_fixes
 
@@ -129,7 +109,6 @@ SCENARIOS: dict[str, Callable[[], object]] = {
     "deepseek_v3": lambda: losses("deepseek_v3"),
     "llama3_compiled": lambda: losses("llama3", is_compiled=True),
     "graphs": lambda: torch._dynamo.utils.counters["stats"]["unique_graphs"],
-    "step_seconds": step_seconds,
     "applied_fixes": applied_fixes,
     "audit_seconds": audit_seconds,
     **{

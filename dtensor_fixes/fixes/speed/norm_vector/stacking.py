@@ -52,7 +52,7 @@ def _spec_of(vector: torch.Tensor, mesh: DeviceMesh, placements: tuple[Placement
 
 
 def _known_placements_of_stack(specs: list[DTensorSpec]) -> tuple[Placement, ...] | None:
-    """Up to 2.12, even looking up a plan for a list leaks that list, so the answer is kept on the cache of plans."""
+    """Kept on the cache of plans, since a lookup there builds a key from the list, and may leak it."""
     known = vars(DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding).setdefault("stacked_placements", {})
     key = tuple(specs)
     if key not in known:
