@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from scripts.ratios import describe_ratio
 from scripts.titan.launch import launch
 
 IMPORT_PACKAGE = """
@@ -48,10 +49,7 @@ def report_imports(turns: int) -> None:
     for module in ("torch", "torch.distributed.tensor"):
         programs = [IMPORT_TORCH.format(package=line, module=module) for line in ("", "import dtensor_fixes")]
         pairs = [cpu_seconds(*programs) for _ in range(turns)]
-        ratios = [patched / stock for stock, patched in pairs]
-        stock_ms = 1000 * statistics.median(stock for stock, _ in pairs)
-        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
-        print(f"import {module}: {statistics.median(ratios):.3f}x ({spread}) stock's {stock_ms:.0f} ms")
+        print(f"import {module}: {describe_ratio(pairs)}")
 
 
 def report_audited_steps() -> None:

@@ -10,7 +10,6 @@ import logging
 import math
 import multiprocessing
 import os
-import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -24,6 +23,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import dtensor_fixes
+from scripts.ratios import describe_ratio
 
 Make = Callable[[int], DTensor]
 FSDP_TP = (_StridedShard(0, split_factor=2), Shard(0))
@@ -155,10 +155,7 @@ def main() -> None:
     gc.freeze()  # or each fork's collector would walk all of torch
     for row in (row for row in ROWS if options.rows in row):
         turns = [turn(row, options.control) for _ in range(options.turns)]
-        ratios = [patched / stock for stock, patched in turns]
-        stock_ms = 1000 * statistics.median(stock for stock, _ in turns)
-        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
-        print(f"{row}: {statistics.median(ratios):.3f}x ({spread}) stock's {stock_ms:.0f} ms", flush=True)
+        print(f"{row}: {describe_ratio(turns)}", flush=True)
 
 
 if __name__ == "__main__":

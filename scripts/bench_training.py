@@ -10,7 +10,6 @@ import gc
 import logging
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,6 +22,7 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import dtensor_fixes
+from scripts.ratios import describe_ratio
 from scripts.titan import job as titan
 from scripts.titan.launch import write_assets
 
@@ -107,10 +107,8 @@ def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     turns = [turn(options.stack) for _ in range(options.turns)]
     for index, label in enumerate(("first step", "warm step")):
-        ratios = [patched[index] / stock[index] for stock, patched in turns]
-        stock_ms = 1000 * statistics.median(stock[index] for stock, _ in turns)
-        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
-        print(f"{label}: {statistics.median(ratios):.3f}x ({spread}) stock's {stock_ms:.0f} ms")
+        pairs = [(stock[index], patched[index]) for stock, patched in turns]
+        print(f"{label}: {describe_ratio(pairs)}")
 
 
 if __name__ == "__main__":
