@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from dtensor_fixes.reproducers import harness
 from scripts.jobs.job import ONE_STAGE_SCHEDULES, Job
 
 
@@ -76,6 +77,7 @@ class Model(nn.Module):
             self.blocks[str(index)] = Block(sizes, job.experts and index == 0, job.branch is not None and index == 1)
         self.norm: nn.LayerNorm | None = nn.LayerNorm(sizes.width)
         self.head: nn.Linear | None = nn.Linear(sizes.width, sizes.vocabulary, bias=False)
+        self.to(harness.DEVICE)
         if job.tied:
             self.head.weight = self.embedding.weight
         if job.frozen:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_module, distribute_tensor
 from torch.distributed.tensor.parallel import (
@@ -17,12 +17,13 @@ from torch.distributed.tensor.parallel import (
     parallelize_module,
 )
 
+from dtensor_fixes.reproducers.harness import make_mesh
 from scripts.jobs.job import V_SCHEDULES, Degrees, Job
 from scripts.jobs.model import Experts, FeedForward, Model, number_of_blocks
 
 
 def mesh_for(job: Job, degrees: Degrees) -> DeviceMesh:
-    return init_device_mesh("cpu", (job.pipeline_ranks, *degrees), mesh_dim_names=("pp", *Degrees._fields))
+    return make_mesh(job.pipeline_ranks, *degrees, names=("pp", *Degrees._fields))
 
 
 def parts_of(job: Job, mesh: DeviceMesh) -> dict[int, Model]:

@@ -14,6 +14,7 @@ from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import loss_parallel
 
+from dtensor_fixes.reproducers import harness
 from scripts.jobs.job import ONE_STAGE_SCHEDULES, Degrees, Job
 from scripts.jobs.model import Model, number_of_blocks, sizes_of
 from scripts.jobs.parallelize import mesh_for, parts_of
@@ -44,7 +45,7 @@ def batches_of(job: Job, step: int) -> list[Batch]:
     batches = []
     for index in range(2 if job.accumulation else 1):
         tokens, labels = torch.randint(sizes.vocabulary, (2, BATCH, sizes.sequence), generator=generator)
-        batches.append(Batch(tokens, labels, takes_branch=(step + index) % 2 == 1))
+        batches.append(Batch(tokens.to(harness.DEVICE), labels.to(harness.DEVICE), takes_branch=(step + index) % 2 == 1))
     return batches
 
 
@@ -68,7 +69,7 @@ class OneProcess:
         self.optimizer = optimizer_for(job, self.model)
 
     def step(self, number: int) -> Step:
-        total = torch.zeros(())
+        total = torch.zeros((), device=harness.DEVICE)
         for batch in batches_of(self.job, number):
             self.model.take_branch(batch.takes_branch)
             dtype = torch.bfloat16 if self.job.mixed_precision else torch.float32
@@ -92,7 +93,7 @@ class OnMesh:
         self.schedule = self._make_schedule() if job.schedule else None
 
     def _make_schedule(self) -> Any:
-        count, device, group = number_of_blocks(self.job), torch.device("cpu"), self.mesh.get_group("pp")
+        count, device, group = number_of_blocks(self.job), torch.device(harness.DEVICE), self.mesh.get_group("pp")
         stages = [
             pipelining.PipelineStage(part, index, count, device, group=group) for index, part in self.parts.items()
         ]
