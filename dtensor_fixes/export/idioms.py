@@ -83,8 +83,6 @@ def _harness_call(text: str, call: ast.Call, setting: Setting) -> str | None:
     args = [source_of(text, argument) for argument in call.args]
     options = {str(keyword.arg): source_of(text, keyword.value) for keyword in call.keywords}
     if name == _ours("assert_same") and len(args) > 1:
-        if (setting.gloo or setting.fake) and not args[0].endswith((".full_tensor()", ".to_local()")):
-            args[0] = f"{_ours('_full_tensor')}({args[0]})"
         return f"{'self.assertEqual' if setting.in_method else f'{torch}.testing.assert_close'}({args[0]}, {args[1]})"
     if name == _ours("refusal") and setting.in_method:
         errors = f"({', '.join(args)})" if len(args) > 1 else "".join(args) or "Exception"
@@ -103,5 +101,4 @@ def _harness_call(text: str, call: ast.Call, setting: Setting) -> str | None:
 
 
 def _ours(name: str) -> str:
-    module = "dtensor_fixes.export.upstream_helpers" if name == "_full_tensor" else HARNESS
-    return mark(definition_of(module, name))
+    return mark(definition_of(HARNESS, name))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor
 
 from dtensor_fixes.patching.kernels import kernel_key
 from dtensor_fixes.sharding.stages import Stage
@@ -43,7 +42,3 @@ def register_unbacked_kernel(*ops: torch._ops.OpOverload) -> Callable[..., Any]:
         return decorate
 
     return register
-
-
-def _full_tensor(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor

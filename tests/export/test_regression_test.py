@@ -50,7 +50,7 @@ def reproduce(x, y):
     self.assertFalse(y.any())
     self.assertEqual(torch.compile(abs, backend="eager", fullgraph=True)(x).to_local(), y)
     with self.assertRaisesRegex((KeyError, IndexError), "range"):
-        self.assertEqual(_full_tensor(x), y)
+        self.assertEqual(x, y)
 
     class Layer:
         def forward(self):
