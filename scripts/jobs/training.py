@@ -45,7 +45,9 @@ def batches_of(job: Job, step: int) -> list[Batch]:
     batches = []
     for index in range(2 if job.accumulation else 1):
         tokens, labels = torch.randint(sizes.vocabulary, (2, BATCH, sizes.sequence), generator=generator)
-        batches.append(Batch(tokens.to(harness.DEVICE), labels.to(harness.DEVICE), takes_branch=(step + index) % 2 == 1))
+        batches.append(
+            Batch(tokens.to(harness.DEVICE), labels.to(harness.DEVICE), takes_branch=(step + index) % 2 == 1)
+        )
     return batches
 
 

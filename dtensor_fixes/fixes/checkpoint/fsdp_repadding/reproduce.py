@@ -11,4 +11,4 @@ def reproduce() -> None:
     layer(torch.ones(1, 2)).sum().backward()
     with torch.no_grad():
         layer.weight.fill_(1)
-    assert_same(state["weight"], torch.ones(3, 2), "the state dict")
+    assert_same(state["weight"].full_tensor(), torch.ones(3, 2), "the state dict")

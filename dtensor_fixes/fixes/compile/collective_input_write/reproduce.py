@@ -10,5 +10,5 @@ from dtensor_fixes.reproducers.harness import assert_same, compiled, isolated, m
 def reproduce() -> None:
     whole = torch.randn(4, 3)
     gathered = distribute_tensor(whole, make_mesh(2), [Shard(0)]).redistribute(placements=[Replicate()], async_op=True)
-    assert_same(compiled(lambda hidden: hidden.mul_(2).sin())(gathered), (2 * whole).sin())
-    assert_same(gathered, 2 * whole, "input")
+    assert_same(compiled(lambda hidden: hidden.mul_(2).sin())(gathered).full_tensor(), (2 * whole).sin())
+    assert_same(gathered.full_tensor(), 2 * whole, "input")

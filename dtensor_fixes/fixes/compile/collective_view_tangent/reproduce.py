@@ -13,4 +13,4 @@ def reproduce() -> None:
     gathered = rows.redistribute(placements=[Replicate()], async_op=True)
     transposed, sine = compiled(lambda hidden: (hidden.to_local().t(), hidden.to_local().sin()))(gathered)
     (transposed.square().sum() + sine.sum()).backward()
-    assert_same(rows.grad, 2 * whole + whole.cos(), "gradient")
+    assert_same(rows.grad.full_tensor(), 2 * whole + whole.cos(), "gradient")

@@ -9,6 +9,6 @@ def reproduce() -> None:
     full = torch.randn(4, 6, 3)
     x = distribute_tensor(full.clone(), make_mesh(2), [Shard(0)])
     view = compiled(lambda t: t.view(4, 18))(x)
-    assert_same(view, full.view(4, 18))
+    assert_same(view.full_tensor(), full.view(4, 18))
     view.mul_(2)
-    assert_same(x, full * 2, "the input after a write to its view")
+    assert_same(x.full_tensor(), full * 2, "the input after a write to its view")

@@ -22,4 +22,4 @@ def reproduce() -> None:
         model.set_requires_all_reduce(expert == 1)
         model(batches[expert], expert).sum().backward()
     for expert in (1, 0):
-        assert_same(model.weights[expert].grad, batches[expert], f"gradient of expert {expert}")
+        assert_same(model.weights[expert].grad.full_tensor(), batches[expert], f"gradient of expert {expert}")

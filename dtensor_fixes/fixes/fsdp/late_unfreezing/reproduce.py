@@ -13,4 +13,4 @@ def reproduce() -> None:
     model(torch.ones(3, 4))
     model.requires_grad_(True)
     model(torch.ones(3, 4)).sum().backward()
-    assert_same(model.bias.grad, torch.full((4,), 3.0), "gradient")
+    assert_same(model.bias.grad.full_tensor(), torch.full((4,), 3.0), "gradient")

@@ -16,5 +16,5 @@ def reproduce() -> None:
     for is_last in (False, True):
         model.set_requires_gradient_sync(is_last)
         model(torch.ones(5, 4), with_bias=is_last).sum().backward()
-    assert_same(model.weight.grad, torch.full((3, 4), 10.0), "gradient of the weight")
-    assert_same(model.bias.grad, torch.full((3,), 5.0), "gradient of the bias")
+    assert_same(model.weight.grad.full_tensor(), torch.full((3, 4), 10.0), "gradient of the weight")
+    assert_same(model.bias.grad.full_tensor(), torch.full((3,), 5.0), "gradient of the bias")

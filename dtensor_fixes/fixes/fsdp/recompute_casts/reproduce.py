@@ -12,4 +12,4 @@ def reproduce() -> None:
     policy = MixedPrecisionPolicy(torch.bfloat16)
     block = fully_shard(torch.nn.Linear(4, 4), mesh=make_mesh(2), mp_policy=policy)
     checkpoint(block, torch.ones(3, 4), use_reentrant=False).sum().backward()
-    assert_same(block.weight.grad, torch.full((4, 4), 3.0), "gradient")
+    assert_same(block.weight.grad.full_tensor(), torch.full((4, 4), 3.0), "gradient")

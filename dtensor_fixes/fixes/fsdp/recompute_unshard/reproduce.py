@@ -19,4 +19,4 @@ def reproduce() -> None:
     sharded = fully_shard(copy.deepcopy(plain), mesh=make_mesh(2))
     for unit in (plain, sharded):
         (loss_of(unit, chosen) - loss_of(unit, rejected)).backward()
-    assert_same(sharded.weight.grad, plain.weight.grad, "gradient")
+    assert_same(sharded.weight.grad.full_tensor(), plain.weight.grad, "gradient")

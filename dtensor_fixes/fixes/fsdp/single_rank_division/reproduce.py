@@ -12,4 +12,4 @@ def reproduce() -> None:
     model.set_gradient_divide_factor(4)
     model.set_force_sum_reduction_for_comms(True)
     model(torch.ones(6, 4)).sum().backward()
-    assert_same(model.bias.grad, torch.full((4,), 2 * 6 / 4), "gradient")
+    assert_same(model.bias.grad.full_tensor(), torch.full((4,), 2 * 6 / 4), "gradient")

@@ -15,5 +15,5 @@ def reproduce() -> None:
     for is_last in (False, True):
         model.set_requires_gradient_sync(is_last)
         model(torch.ones(3, 4)).sum().backward()
-    assert_same(model.weight.grad, torch.full((4, 4), 6.0), "gradient")
+    assert_same(model.weight.grad.full_tensor(), torch.full((4, 4), 6.0), "gradient")
     assert model.tower.weight.grad is None

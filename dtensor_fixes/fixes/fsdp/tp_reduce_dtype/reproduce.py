@@ -14,4 +14,4 @@ def reproduce() -> None:
     norm = parallelize_module(torch.nn.LayerNorm(4), mesh["tp"], SequenceParallel(use_local_output=True))
     fully_shard(norm, mesh=mesh["dp"], mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
     (norm(torch.randn(1, 1, 4)) * (256, 1)[dist.get_rank()]).sum().backward()
-    assert_same(norm.bias.grad, torch.full((4,), 257.0), "gradient")
+    assert_same(norm.bias.grad.full_tensor(), torch.full((4,), 257.0), "gradient")

@@ -11,4 +11,4 @@ def reproduce() -> None:
     sharded.grad, whole.grad = distribute_tensor(gradient, mesh, [Shard(0)]), gradient
     for weight in (sharded, whole):
         torch.optim.Adafactor([weight], lr=0.5).step()
-    assert_same(sharded, whole, "the weight after a step")
+    assert_same(sharded.full_tensor(), whole, "the weight after a step")

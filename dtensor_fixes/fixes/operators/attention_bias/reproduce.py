@@ -21,5 +21,5 @@ def reproduce() -> None:
         library.impl("_scaled_dot_product_cudnn_attention", cudnn_attention_on_cpu, "CPU")
         attend = torch.ops.aten._scaled_dot_product_cudnn_attention
         got = attend(heads, heads, heads, distribute_tensor(mask, mesh), True)[0]
-    assert_same(got, F.scaled_dot_product_attention(whole, whole, whole, mask), "attention with a mask")
+    assert_same(got.full_tensor(), F.scaled_dot_product_attention(whole, whole, whole, mask), "attention with a mask")
     assert got.placements == heads.placements, "gathered the heads"

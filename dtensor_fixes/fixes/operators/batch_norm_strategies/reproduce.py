@@ -18,5 +18,5 @@ def reproduce() -> None:
         library.impl("miopen_batch_norm", miopen_batch_norm_on_cpu, "CPU")
         channels = distribute_tensor(image, mesh, [Shard(1)])
         out = torch.ops.aten.miopen_batch_norm(channels, weight, None, mean, var, True, 0.1, 1e-5)[0]
-    assert_same(mean, 0.1 * image.mean((0, 2, 3)), "the running mean")
+    assert_same(mean.full_tensor(), 0.1 * image.mean((0, 2, 3)), "the running mean")
     assert out.placements == channels.placements, "gathered the channels"

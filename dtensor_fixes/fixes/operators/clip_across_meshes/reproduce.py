@@ -13,4 +13,4 @@ def reproduce() -> None:
         weight.grad = distribute_tensor(gradient.clone(), *layout)
     norm = torch.stack(gradients).norm()
     assert_same(torch.nn.utils.clip_grad_norm_(weights, 0.5), norm, "the total norm")
-    assert_same(weights[1].grad, gradients[1] * 0.5 / norm, "a clipped gradient")
+    assert_same(weights[1].grad.full_tensor(), gradients[1] * 0.5 / norm, "a clipped gradient")

@@ -26,4 +26,6 @@ def reproduce() -> None:
         with context_parallel(mesh, buffers=[whole.clone()], buffer_seq_dims=[2]):
             attend(tokens, tokens, tokens, 0.0, True)
         got = attend(tokens, tokens, tokens, 0.0, True)[0]
-    assert_same(got, F.scaled_dot_product_attention(whole, whole, whole, is_causal=True), "attention afterwards")
+    assert_same(
+        got.full_tensor(), F.scaled_dot_product_attention(whole, whole, whole, is_causal=True), "attention afterwards"
+    )

@@ -21,4 +21,4 @@ def reproduce() -> None:
 
     whole = torch.randn(4, 3)
     rows = distribute_tensor(whole, make_mesh(2), [Shard(0)])
-    assert_same(torch.ops.reproducer.share(rows), torch.ops.reproducer.share(whole))
+    assert_same(torch.ops.reproducer.share(rows).full_tensor(), torch.ops.reproducer.share(whole))

@@ -11,4 +11,4 @@ def reproduce() -> None:
     found_inf = torch.zeros(())
     torch._amp_foreach_non_finite_check_and_unscale_(grads, found_inf, torch.ones(()))
     of_all_ranks = DTensor.from_local(found_inf.view(1), mesh, [Shard(0)])
-    assert_same(of_all_ranks, torch.ones(2), "found_inf")
+    assert_same(of_all_ranks.full_tensor(), torch.ones(2), "found_inf")

@@ -8,4 +8,4 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     whole = torch.randn(5, 3)
     rows = distribute_tensor(whole, make_mesh(2), [Shard(0)])
-    assert_same((rows > 0).nonzero(), (whole > 0).nonzero())
+    assert_same((rows > 0).nonzero().full_tensor(), (whole > 0).nonzero())

@@ -18,4 +18,6 @@ def reproduce() -> None:
         library.impl("_scaled_dot_product_flash_attention", flash_attention_on_cpu, "CPU")
         by_head = [distribute_tensor(tensor, mesh, [Shard(1)]) for tensor in whole]
         got = torch.ops.aten._scaled_dot_product_flash_attention(*by_head)[0]
-    assert_same(got, F.scaled_dot_product_attention(*whole, enable_gqa=True), "attention with 12 and 3 heads")
+    assert_same(
+        got.full_tensor(), F.scaled_dot_product_attention(*whole, enable_gqa=True), "attention with 12 and 3 heads"
+    )

@@ -9,4 +9,4 @@ def reproduce() -> None:
     whole = torch.randn(6, 4)
     total = distribute_tensor(whole, make_mesh(2), [Shard(0)]).sum(0)
     total.exp_()
-    assert_same(total, whole.sum(0).exp(), "exp_ of a Partial")
+    assert_same(total.full_tensor(), whole.sum(0).exp(), "exp_ of a Partial")

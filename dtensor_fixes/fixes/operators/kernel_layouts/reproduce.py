@@ -21,4 +21,4 @@ def reproduce() -> None:
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("_grouped_mm", grouped_mm_on_cpu, "CPU")
         got = torch._grouped_mm(sharded.t(), sharded, ends)
-    assert_same(got, (tokens.t() @ tokens).unsqueeze(0), "the product")
+    assert_same(got.full_tensor(), (tokens.t() @ tokens).unsqueeze(0), "the product")

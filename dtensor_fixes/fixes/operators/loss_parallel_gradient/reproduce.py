@@ -15,4 +15,4 @@ def reproduce() -> None:
     scores, teacher = torch.randn(5, 12), torch.randn(5, 12).softmax(1)
     with loss_parallel():
         got = distillation_gradient(*(distribute_tensor(each, mesh, [Shard(1)]) for each in (scores, teacher)))
-    assert_same(got, distillation_gradient(scores, teacher), "gradient of a distillation loss")
+    assert_same(got.full_tensor(), distillation_gradient(scores, teacher), "gradient of a distillation loss")

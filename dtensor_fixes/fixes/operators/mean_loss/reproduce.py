@@ -10,4 +10,4 @@ def reproduce() -> None:
     mesh = make_mesh(2)
     scores, labels = torch.randn(6, 5) * 3, torch.tensor([-100, -100, 1, 4, 2, 3])
     loss = cross_entropy(distribute_tensor(scores, mesh, [Shard(0)]), distribute_tensor(labels, mesh, [Shard(0)]))
-    assert_same(loss, cross_entropy(scores, labels), "mean loss with ignored labels")
+    assert_same(loss.full_tensor(), cross_entropy(scores, labels), "mean loss with ignored labels")

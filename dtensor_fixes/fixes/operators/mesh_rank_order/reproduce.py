@@ -10,4 +10,4 @@ def reproduce() -> None:
     whole = torch.arange(8.0).view(4, 2)
     reversed_mesh = DeviceMesh(make_mesh(2).device_type, [1, 0])
     rows = distribute_tensor(whole, reversed_mesh, [Shard(0)], src_data_rank=None)
-    assert_same(rows, whole, "rows")
+    assert_same(rows.full_tensor(), whole, "rows")

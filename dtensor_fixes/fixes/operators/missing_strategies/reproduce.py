@@ -12,5 +12,5 @@ def reproduce() -> None:
     for each in (rows, whole):
         result = F.hardswish(each)
         result.backward(torch.ones_like(result))
-    assert_same(rows.grad, whole.grad, "the gradient of hardswish")
+    assert_same(rows.grad.full_tensor(), whole.grad, "the gradient of hardswish")
     assert rows.grad.placements == rows.placements, "gathered for a pointwise op"

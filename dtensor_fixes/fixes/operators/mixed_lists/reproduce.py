@@ -13,5 +13,5 @@ def reproduce() -> None:
         for parameter in parameters:
             parameter.grad = parameter.detach().clone()
         torch.optim.AdamW(parameters, lr=0.1, foreach=True).step()
-    assert_same(mixed[0], whole[0], "the sharded weight")
+    assert_same(mixed[0].full_tensor(), whole[0], "the sharded weight")
     assert_same(mixed[1], whole[1], "the plain bias")

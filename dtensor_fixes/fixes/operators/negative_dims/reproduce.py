@@ -8,5 +8,5 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     whole = torch.randn(4, 6)
     columns = distribute_tensor(whole, make_mesh(2), [Shard(1)])
-    assert_same(columns.cumsum(-1), whole.cumsum(-1), "cumsum")
-    assert_same(torch.stack([columns, columns], -1), torch.stack([whole, whole], -1), "stack")
+    assert_same(columns.cumsum(-1).full_tensor(), whole.cumsum(-1), "cumsum")
+    assert_same(torch.stack([columns, columns], -1).full_tensor(), torch.stack([whole, whole], -1), "stack")

@@ -11,4 +11,4 @@ def reproduce() -> None:
     x = distribute_tensor(whole.detach(), mesh).requires_grad_()
     F.layer_norm(x, [4], distribute_tensor(weight, mesh, [Shard(0)])).full_tensor().sin().sum().backward()
     F.layer_norm(whole, [4], weight).sin().sum().backward()
-    assert_same(x.grad, whole.grad, "the gradient")
+    assert_same(x.grad.full_tensor(), whole.grad, "the gradient")

@@ -9,4 +9,4 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     whole = torch.randn(4, 5)
     rows = distribute_tensor(whole, make_mesh(2, 2), [Replicate(), Shard(0)])
-    assert_same(pad(rows.amax(0), (1, 1)), pad(whole.amax(0), (1, 1)), "padded maximum")
+    assert_same(pad(rows.amax(0), (1, 1)).full_tensor(), pad(whole.amax(0), (1, 1)), "padded maximum")

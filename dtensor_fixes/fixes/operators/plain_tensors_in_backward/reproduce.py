@@ -11,4 +11,4 @@ def reproduce() -> None:
     for each in (rows, whole):
         result = torch.slice_scatter(each, each[:, :1] * 2, dim=1, end=1)
         result.backward(torch.ones_like(result))
-    assert_same(rows.grad, whole.grad, "the gradient")
+    assert_same(rows.grad.full_tensor(), whole.grad, "the gradient")

@@ -8,4 +8,4 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     whole = torch.randn(4, 2)
     rows = distribute_tensor(whole, make_mesh(2), [Shard(0)])
-    assert_same(rows.sum(dim=[], keepdim=True), whole.sum(dim=[], keepdim=True), "sum over an empty list")
+    assert_same(rows.sum(dim=[], keepdim=True).full_tensor(), whole.sum(dim=[], keepdim=True), "sum over an empty list")

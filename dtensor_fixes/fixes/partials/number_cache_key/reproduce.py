@@ -10,5 +10,7 @@ def reproduce() -> None:
         raise NotApplicable("plans are not cached in C++")
     mesh, whole, seen = make_mesh(2), torch.tensor([3, 1, 4, 1]), torch.tensor(10)
     counts = distribute_tensor(whole, mesh, [Shard(0)])
-    assert_same(counts.sum() + distribute_tensor(seen, mesh), whole.sum() + seen, "the sum with a tensor")
-    assert_same(counts.sum() + 1, whole.sum() + 1, "the sum with a number")
+    assert_same(
+        (counts.sum() + distribute_tensor(seen, mesh)).full_tensor(), whole.sum() + seen, "the sum with a tensor"
+    )
+    assert_same((counts.sum() + 1).full_tensor(), whole.sum() + 1, "the sum with a number")

@@ -10,4 +10,4 @@ def reproduce() -> None:
     for inference in (False, True):
         with torch.inference_mode(inference):
             pending = DTensor.from_local(terms[mesh.get_rank()].clone(), mesh, [Partial()])
-            assert_same(pending.long(), terms.sum(0).long(), f"cast with inference_mode={inference}")
+            assert_same(pending.long().full_tensor(), terms.sum(0).long(), f"cast with inference_mode={inference}")

@@ -6,4 +6,4 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 
 @isolated(gloo=2)
 def reproduce() -> None:
-    assert_same(ones(3, device_mesh=make_mesh(2), placements=[Partial()]), torch.ones(3), "ones")
+    assert_same(ones(3, device_mesh=make_mesh(2), placements=[Partial()]).full_tensor(), torch.ones(3), "ones")

@@ -11,4 +11,4 @@ def reproduce() -> None:
     total = pending.redistribute(placements=[Replicate()]).to_local(grad_placements=[Partial()])
     (total * (1 + mesh.get_rank())).sum().backward()
     assert pending.grad is not None
-    assert_same(pending.grad, torch.full((3,), 3.0), "gradient")
+    assert_same(pending.grad.full_tensor(), torch.full((3,), 3.0), "gradient")

@@ -8,5 +8,5 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     whole = torch.randn(6, 4)
     rows = distribute_tensor(whole, make_mesh(2), [Shard(0)])
-    assert_same(rows.sum(0).amax(), whole.sum(0).amax(), "maximum of sums")
-    assert_same(rows.norm(dim=0).sum(), whole.norm(dim=0).sum(), "sum of norms")
+    assert_same(rows.sum(0).amax().full_tensor(), whole.sum(0).amax(), "maximum of sums")
+    assert_same(rows.norm(dim=0).sum().full_tensor(), whole.norm(dim=0).sum(), "sum of norms")

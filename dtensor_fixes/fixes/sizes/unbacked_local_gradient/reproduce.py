@@ -14,4 +14,4 @@ def reproduce() -> None:
     for dim in range(2):
         torch._dynamo.decorators.mark_unbacked(sharded, dim)
     compiled(lambda tensor: tensor.to_local().square())(sharded).sum().backward()
-    assert_same(sharded.grad, 2 * full)
+    assert_same(sharded.grad.full_tensor(), 2 * full)

@@ -13,4 +13,4 @@ def reproduce() -> None:
     for operand in operands:
         for dim in range(2):
             torch._dynamo.decorators.mark_unbacked(operand, dim)
-    assert_same(compiled(lambda x, y: x @ y)(*operands), left @ right)
+    assert_same(compiled(lambda x, y: x @ y)(*operands).full_tensor(), left @ right)

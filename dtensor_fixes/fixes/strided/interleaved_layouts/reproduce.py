@@ -11,4 +11,4 @@ def reproduce() -> None:
         raise NotApplicable("a _StridedShard is no longer a Shard")
     whole = torch.arange(20.0).view(10, 2)
     fused = distribute_tensor(whole, make_mesh(2), [_StridedShard(0, split_factor=3)], src_data_rank=None)
-    assert_same(fused, whole, "ten rows in three groups")
+    assert_same(fused.full_tensor(), whole, "ten rows in three groups")

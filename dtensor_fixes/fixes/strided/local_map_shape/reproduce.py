@@ -11,4 +11,4 @@ def reproduce() -> None:
     halve = local_map(lambda local: local / 2, [Shard(0)], ([Shard(0)],), device_mesh=mesh)
     halved = halve(distribute_tensor(whole, mesh, [Shard(0)]))
     assert halved.shape == whole.shape, "silently wrong: the global shape"
-    assert_same(halved, whole / 2)
+    assert_same(halved.full_tensor(), whole / 2)

@@ -14,4 +14,4 @@ def reproduce() -> None:
     full = layer.weight.detach().clone()
     parallelize_module(layer, mesh["tp"], ColwiseParallel(), src_data_rank=None)
     fully_shard(layer, mesh=mesh["dp"])
-    assert_same(layer.weight.detach(), full, "full_tensor")
+    assert_same(layer.weight.detach().full_tensor(), full, "full_tensor")

@@ -9,4 +9,4 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     full, fsdp_over_tp = torch.randn(8, 3), [_StridedShard(0, split_factor=2), Shard(0)]
     weight = distribute_tensor(full, make_mesh(2, 2), fsdp_over_tp, src_data_rank=None)
-    assert_same(weight * 2, full * 2, "weight * 2")
+    assert_same((weight * 2).full_tensor(), full * 2, "weight * 2")

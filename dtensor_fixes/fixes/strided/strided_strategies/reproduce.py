@@ -11,6 +11,6 @@ def reproduce() -> None:
         raise NotApplicable("a _StridedShard is still a Shard")
     whole = torch.randn(8, 3)
     rows = distribute_tensor(whole, make_mesh(2, 2), [_StridedShard(0, split_factor=2), Shard(0)])
-    assert_same(rows.t().sum(0), whole.t().sum(0), "sum of the transpose")
+    assert_same(rows.t().sum(0).full_tensor(), whole.t().sum(0), "sum of the transpose")
     if torch.__version__ >= "2.11":  # before, planning it raises
-        assert_same(rows.softmax(0), whole.softmax(0), "softmax")
+        assert_same(rows.softmax(0).full_tensor(), whole.softmax(0), "softmax")

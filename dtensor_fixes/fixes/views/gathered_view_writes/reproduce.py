@@ -10,4 +10,4 @@ def reproduce() -> None:
     table = distribute_tensor(whole.clone(), make_mesh(2), [Shard(0)])
     table[3].zero_()
     whole[3].zero_()
-    assert_same(table, whole, "the table after its padding row was zeroed")
+    assert_same(table.full_tensor(), whole, "the table after its padding row was zeroed")

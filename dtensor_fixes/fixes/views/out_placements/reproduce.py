@@ -11,4 +11,4 @@ def reproduce() -> None:
     mesh, whole = make_mesh(2), torch.randn(4, 3)
     maxima = distribute_tensor(torch.zeros(4), mesh, [Replicate()])
     torch.amax(distribute_tensor(whole, mesh, [Shard(0)]), 1, out=maxima.data)
-    assert_same(maxima, whole.amax(1), "the tensor whose data was written")
+    assert_same(maxima.full_tensor(), whole.amax(1), "the tensor whose data was written")

@@ -8,5 +8,5 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     whole = torch.randn(4, 3)
     x = distribute_tensor(whole, make_mesh(2), src_data_rank=None)
-    assert_same(x[0], whole[0], "the row")
+    assert_same(x[0].full_tensor(), whole[0], "the row")
     assert x.clone().shape == whole.shape, "silently wrong: the shape of the tensor afterwards"

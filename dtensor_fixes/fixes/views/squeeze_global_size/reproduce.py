@@ -8,4 +8,4 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     whole = torch.randn(2, 3)
     rows = distribute_tensor(whole, make_mesh(2), [Shard(0)])
-    assert_same(rows.squeeze(0), whole.squeeze(0))
+    assert_same(rows.squeeze(0).full_tensor(), whole.squeeze(0))

@@ -8,4 +8,4 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 def reproduce() -> None:
     whole = torch.randn(5)
     x = distribute_tensor(whole, make_mesh(2), [Shard(0)])
-    assert_same(x.t() * 2, whole * 2)
+    assert_same((x.t() * 2).full_tensor(), whole * 2)
