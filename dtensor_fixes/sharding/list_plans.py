@@ -81,6 +81,11 @@ def local_tensors(tensors: Sequence[Any]) -> Sequence[Any]:
     return [tensor._local_tensor if isinstance(tensor, DTensor) else tensor for tensor in tensors]
 
 
+def kept_with_plans(name: str) -> dict[Any, Any]:
+    """A table that goes when DTensor's cache of plans is cleared or made anew."""
+    return vars(DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding).setdefault(name, {})
+
+
 def _is_filled_list(argument: object) -> bool:
     """A fused optimizer passes an empty list for a state that it does not keep."""
     return isinstance(argument, (list, tuple)) and len(argument) > 0
@@ -104,9 +109,7 @@ def _known_plans_and_kinds(
             columns.append(kinds_of(argument) or [_kind_of(element, is_static) for element in argument])
     for name, argument in kwargs.items():
         shared.append((name, _kind_of(argument, info is None or name in (info.static_kwargkey or ()))))
-    # They are kept on the cache of plans, and so go when that is made anew.
-    known = vars(propagator.propagate_op_sharding).setdefault("plans_by_kind", {})
-    return known.setdefault(tuple(shared), {}), list(zip(*columns))
+    return kept_with_plans("plans_by_kind").setdefault(tuple(shared), {}), list(zip(*columns))
 
 
 def _kind_of(argument: Any, is_static: bool) -> Any:

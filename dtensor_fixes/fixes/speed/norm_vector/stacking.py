@@ -1,7 +1,5 @@
 """Computes `torch.stack(torch._foreach_norm(tensors))`, to the bit, with no DTensor for each norm."""
 
-import functools
-
 import torch
 from torch.distributed._functional_collectives import _are_we_tracing
 from torch.distributed.device_mesh import DeviceMesh
@@ -11,7 +9,9 @@ from torch.distributed.tensor._op_schema import OpSchema
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
 from torch.distributed.tensor.placement_types import Placement
 
-from dtensor_fixes.sharding.list_plans import local_tensors, plans_by_element
+from dtensor_fixes.sharding.list_plans import kept_with_plans, local_tensors, plans_by_element
+
+_MOST_VECTOR_SPECS = 16
 
 
 def stacked_norms(tensors: list[DTensor], norm_type: float, dtype: torch.dtype | None) -> DTensor | None:
@@ -44,17 +44,19 @@ def stacked_norms(tensors: list[DTensor], norm_type: float, dtype: torch.dtype |
 
 
 def _spec_of(vector: torch.Tensor, mesh: DeviceMesh, placements: tuple[Placement, ...]) -> DTensorSpec:
-    """The last few are kept on the cache of plans, since making one takes as long as stacking a hundred norms."""
-    cache = vars(DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding)
-    if "make_vector_spec" not in cache:
-        cache["make_vector_spec"] = functools.lru_cache(maxsize=16)(DTensorSpec)
-    return cache["make_vector_spec"](mesh, placements, TensorMeta(vector.shape, vector.stride(), vector.dtype))
+    """Making one takes as long as stacking a hundred norms."""
+    known = kept_with_plans("vector_specs")
+    fields = mesh, placements, TensorMeta(vector.shape, vector.stride(), vector.dtype)
+    if fields not in known:
+        if len(known) >= _MOST_VECTOR_SPECS:
+            known.clear()
+        known[fields] = DTensorSpec(*fields)
+    return known[fields]
 
 
 def _known_placements_of_stack(specs: list[DTensorSpec]) -> tuple[Placement, ...] | None:
-    """Kept on the cache of plans, since a lookup there builds a key from the list, and may leak it."""
-    known = vars(DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding).setdefault("stacked_placements", {})
-    key = tuple(specs)
+    """A lookup in the cache of plans builds a key from the list, and may leak it."""
+    known, key = kept_with_plans("stacked_placements"), tuple(specs)
     if key not in known:
         known[key] = _placements_of_stack(specs)
     return known[key]
