@@ -13,11 +13,11 @@ FIX = Fix(
     cause=(
         "With scale_grads, which is the default, each stage ends by dividing all of .grad by the number of "
         "microbatches: also what earlier steps left there, and also if it ran no backward pass. A weight that two "
-        "stages of one rank share is divided twice."
+        "stages of one rank share is divided twice. On 2.9, DualPipeV never divides after a weight step."
     ),
     change=(
-        "A step first multiplies the gradients that it finds by that number, which takes no memory. Only a stage "
-        "that ran backward divides, and a shared weight is left to the last of its stages."
+        "A step first multiplies the gradients that it finds by the number of microbatches, which takes no memory. "
+        "Only a stage that ran backward divides, and a shared weight is divided by the last of its stages."
     ),
     affected=Releases("2.9"),
     reports=("pytorch/torchtitan#1733",),
@@ -27,6 +27,12 @@ FIX = Fix(
         Edit(f"{_SCHEDULES}:Schedule1F1B._step_microbatches", "prepare_stage", after=_CHECKING),
         Edit(f"{_SCHEDULES}:PipelineScheduleMulti._step_microbatches", "prepare_stages", after=_CHECKING),
         Edit(f"{_SCHEDULES}:_PipelineScheduleRuntime._step_microbatches", "prepare_stages", after=_CHECKING),
+        Edit(
+            f"{_SCHEDULES}:_PipelineScheduleRuntime._step_microbatches",
+            "scale_after_last_weight_step",
+            Releases("2.9", "2.9"),
+            after=statement_calling("backward_weight_one_chunk"),
+        ),
         Edit(_SCALE, "only_after_backward", before=START),
         Edit(_SCALE, "in_the_last_stage", replace=value_of(branch_on("p grad"))),
     ),

@@ -1,8 +1,10 @@
-import collections
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.distributed.pipelining.schedules import _PipelineSchedule
+from torch.distributed.pipelining.stage import _PipelineStageBase
 
 from dtensor_fixes.fixes.pipeline.parameters import resting_parameters
 from dtensor_fixes.patching.effects import note_effect
@@ -16,7 +18,17 @@ def prepare_stages(self: Any) -> None:
     _prepare_scaling(self, self._stages)
 
 
+def scale_after_last_weight_step(self: Any, stage: Any, stage_idx: int, backward_counter: Counter[int]) -> None:
+    # As after a full backward pass.
+    is_last_step = backward_counter[stage_idx] == self._n_microbatches
+    if is_last_step and self.scale_grads:
+        if self._has_backward and self._n_microbatches > 1:
+            note_effect("rescaled-gradients", "pipeline", "a stage that ends with a weight step is scaled too")
+        stage.scale_grads(self._n_microbatches)
+
+
 def only_after_backward(self: Any) -> None:
+    # An evaluation has added nothing to the gradients.
     if not self.has_backward and getattr(self, "_is_scaled_by_schedule", False):
         if any(param.grad is not None for param in self.submod.parameters()):
             note_effect("rescaled-gradients", "pipeline", "a pass with no backward leaves the gradients alone")
@@ -28,17 +40,19 @@ def in_the_last_stage(original: bool, self: Any, p: torch.Tensor) -> bool:
     return _is_last_to_scale(self, p) and original
 
 
-def _prepare_scaling(schedule: Any, stages: Sequence[Any]) -> None:
-    """Multiplies the gradients of earlier steps by what the stages will divide them by."""
+def _prepare_scaling(schedule: _PipelineSchedule, stages: Sequence[_PipelineStageBase]) -> None:
+    """Multiplies earlier steps' gradients by what the stages will divide them by."""
     for stage in stages:
-        stage._is_scaled_by_schedule = schedule.scale_grads  # otherwise the user calls scale_grads, at any time
+        # Otherwise the user calls scale_grads, at any time.
+        stage._is_scaled_by_schedule = schedule.scale_grads
     if not schedule.scale_grads or not schedule._has_backward or schedule._n_microbatches == 1:
         return
-    stages_left: collections.Counter[torch.Tensor] = collections.Counter()
+    stages_left: Counter[torch.Tensor] = Counter()
     for stage in stages:
-        # A step with finalize_gradients=False has not divided, so its gradients are still in the larger unit.
+        # A step with finalize_gradients=False has not divided its gradients yet.
         if not getattr(stage, "_awaits_scaling", False):
-            stage._awaits_scaling, stage._stages_left_to_scale = True, stages_left
+            stage._awaits_scaling = True
+            stage._stages_left_to_scale = stages_left
             stages_left.update(resting_parameters(stage.submod))
     for param in stages_left:
         if param.grad is not None:
@@ -46,8 +60,8 @@ def _prepare_scaling(schedule: Any, stages: Sequence[Any]) -> None:
             param.grad.mul_(schedule._n_microbatches)
 
 
-def _is_last_to_scale(stage: Any, param: torch.Tensor) -> bool:
-    """Stages on one rank can share a weight, such as the embedding and the head in a V-shaped schedule."""
+def _is_last_to_scale(stage: _PipelineStageBase, param: torch.Tensor) -> bool:
+    """Counts off the stages of this rank that share `param`, such as a tied head."""
     stages_left = getattr(stage, "_stages_left_to_scale", {})
     if stages_left.get(param, 1) == 1:
         return True
