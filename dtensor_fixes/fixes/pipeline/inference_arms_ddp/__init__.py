@@ -9,7 +9,7 @@ FIX = Fix(
         "Metadata inference calls the module outside no_sync, so the reducer expects a backward pass. It takes the "
         "first microbatch for that, and then finds that it has seen every parameter twice."
     ),
-    change="That call runs under no_sync, as those of the microbatches do.",
+    change="Metadata inference calls a DDP module under no_sync, as the forward pass of each microbatch does.",
     affected=Releases("2.12"),
     patches=(
         Edit("torch.distributed.pipelining.stage:PipelineStage._compute_outputs", "without_sync", before=return_of()),

@@ -11,9 +11,10 @@ from dtensor_fixes.reproducers.harness import assert_same, isolated
 def reproduce() -> None:
     layer, loss_fn = torch.nn.Linear(4, 4), torch.nn.functional.mse_loss
     x, target = torch.randn(4, 4), torch.randn(4, 4)
-    (want,) = torch.autograd.grad(loss_fn(layer(x), target), layer.weight)
+    want = torch.autograd.grad(loss_fn(layer(x), target), list(layer.parameters()))
     schedule = ScheduleGPipe(PipelineStage(DistributedDataParallel(layer), 0, 1, x.device), 2, loss_fn)
     for _ in range(2):
         layer.zero_grad()
         schedule.step(x, target=target)
-    assert_same(layer.weight.grad, want, "gradient of the weight")
+        for param, grad in zip(layer.parameters(), want):
+            assert_same(param.grad, grad, "gradient")

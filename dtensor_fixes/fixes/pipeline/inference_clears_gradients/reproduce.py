@@ -1,4 +1,4 @@
-"""An evaluation between a step and the optimizer leaves the gradients of an FSDP stage."""
+"""An evaluation, or the first step of another schedule, leaves the gradients of an FSDP stage."""
 
 import torch
 from torch.distributed.fsdp import fully_shard
@@ -17,4 +17,10 @@ def reproduce() -> None:
     schedule.step(x, target=target)
     schedule.eval(x, target=target)
     assert weight.grad is not None, "silently wrong: the gradient is gone"
-    assert_same(weight.grad, want, "gradient of the weight")
+    assert_same(weight.grad.full_tensor(), want, "gradient of the weight")
+
+    # A new schedule infers the metadata again, here of a module that is unsharded.
+    layer.unshard()
+    schedule = ScheduleGPipe(PipelineStage(layer, 0, 1, x.device), 1, loss_fn)
+    schedule.step(x, target=target)
+    assert_same(weight.grad.full_tensor(), 2 * want, "gradient of two steps")

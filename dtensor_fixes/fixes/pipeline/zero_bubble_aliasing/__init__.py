@@ -10,13 +10,13 @@ FIX = Fix(
         "The weight step keeps the first microbatch's gradient as .grad and adds the others in place. The backward "
         "pass of a sum gives the same tensor to each term, which may also be a stage's receive buffer."
     ),
-    change="The first gradient is copied.",
+    change="A weight's first gradient is cloned before it becomes .grad.",
     affected=Releases("2.9"),
     patches=(
         Edit(
             "torch.distributed.pipelining._backward:stage_backward_weight",
             "copy_first_gradient",
-            before=branch_on("weight grad"),
+            replace=branch_on("weight grad"),
         ),
     ),
 )

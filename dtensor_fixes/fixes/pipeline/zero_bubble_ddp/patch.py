@@ -7,6 +7,7 @@ from dtensor_fixes.patching.effects import note_effect
 
 
 def reduce_after_last_weight_step(self: Any, backward_type: str, perform_backward: Any, result: Any) -> Any:
+    # The weight step assigns .grad itself, so it runs none of DDP's hooks.
     if backward_type == "weight":
         result = perform_backward(backward_type)()
         _reduce_assigned_gradients(self.submod)
@@ -14,10 +15,11 @@ def reduce_after_last_weight_step(self: Any, backward_type: str, perform_backwar
 
 
 def _reduce_assigned_gradients(module: DistributedDataParallel) -> None:
-    """The reducer's hooks run when autograd adds to a gradient, so this has it add zeros."""
+    """Has autograd add zeros to the gradients, which runs the reducer's hooks."""
     roots = []
     for param in module.parameters():
-        if param.requires_grad and (param.grad is not None or not module.find_unused_parameters):
+        is_unused = module.find_unused_parameters and param.grad is None
+        if param.requires_grad and not is_unused:
             roots.append(param.view_as(param))
     note_effect("zero-bubble-ddp", "pipeline", "the gradients are reduced after the last weight step")
     module.reducer.prepare_for_backward(roots)

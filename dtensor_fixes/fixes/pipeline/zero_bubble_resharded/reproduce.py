@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.pipelining import PipelineStage, ScheduleInterleavedZeroBubble
 
-from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolated, make_mesh, refusal
 
 
 @isolated(gloo=2, own_processes="stages send to each other")
@@ -31,6 +31,13 @@ def reproduce() -> None:
     else:
         schedule.step(target=target)
     loss_fn(plain(x), target).backward()
-    got = split[rank + 2][0].weight.grad
-    assert got is not None, "silently wrong: the weight has no gradient"
-    assert_same(got, plain[rank + 2][0].weight.grad, "gradient of the weight")
+    for index in (rank + 2, rank):
+        got = split[index][0].weight.grad
+        assert got is not None, "silently wrong: the weight has no gradient"
+        assert_same(got.full_tensor(), plain[index][0].weight.grad, "gradient of the weight")
+
+    # Nothing would reduce the gradients of an FSDP layer below a plain module.
+    module = torch.nn.Sequential(fully_shard(torch.nn.Linear(4, 4), mesh=mesh))
+    stage = PipelineStage(module, rank, 2, x.device)
+    with refusal(RuntimeError, match="Call fully_shard on the stage's module"):
+        stage.backward_maybe_with_nosync("input", {})

@@ -10,13 +10,13 @@ FIX = Fix(
     errors=("Trying to backward through the graph a second time",),
     silent=True,
     cause=(
-        "The weight step starts from every use of a weight, and so runs the nodes between two uses again. Up to 2.12 "
-        "that adds the later use's gradient to the earlier one's a second time. On every release it frees what the "
-        "layers in between need, and a weight can land in two groups and be counted in both."
+        "The weight step starts from every use of a weight, and so runs the nodes between two uses. That frees what "
+        "the layers in between still need. A weight can also land in two groups, and be counted in both. Before 2.13, "
+        "a later use's gradient is moreover added to an earlier one's a second time."
     ),
     change=(
         "All weights with several uses form one group, which runs first and keeps the graph for the others. Each use "
-        "gets exactly the gradient that the input step saved for it."
+        "starts from the gradient that the input step saved for it."
     ),
     affected=Releases("2.9"),
     patches=(

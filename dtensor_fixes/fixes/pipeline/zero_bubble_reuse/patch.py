@@ -32,7 +32,7 @@ def with_saved_gradients(
 
 
 def _with_reused_weights_joined(groups: list[ParamGroup]) -> list[ParamGroup]:
-    """Groups with several intermediates may overlap, and each would run the nodes between them again."""
+    """Joins the groups with several intermediates, which may overlap, at the front."""
     reused: ParamGroup = {"params": set(), "intermediates": set()}
     used_once = []
     for group in groups:
@@ -48,14 +48,14 @@ def _with_reused_weights_joined(groups: list[ParamGroup]) -> list[ParamGroup]:
 
 
 def _crosses_other_groups(group: ParamGroup, groups: list[ParamGroup]) -> bool:
-    """The way from a weight's last use to its first may lead through other layers, whose turn is still to come."""
+    """Whether layers whose turn is still to come may lie between the group's uses."""
     return len(group["grads"]) > 1 and len(groups) > 1
 
 
 def _weight_gradients(
     edges: list[GradientEdge], grads: list[torch.Tensor], weights: tuple[GradientEdge, ...], retain_graph: bool
 ) -> tuple[torch.Tensor, ...]:
-    """Each saved gradient is complete, so what a later node passes down to an earlier one must not be added to it."""
+    """Each saved gradient is complete, so what later nodes pass down is dropped."""
     saved: dict[Node, dict[int, torch.Tensor]] = {}
     for edge, grad in zip(edges, grads):
         saved.setdefault(edge.node, {})[edge.output_nr] = grad
