@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.anchors import call_of
+from dtensor_fixes.patching.anchors import assignment_to, call_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _STYLE = "torch.distributed.tensor.parallel.style"
@@ -9,16 +9,16 @@ FIX = Fix(
     symptom="parallelize_module unfreezes parameters, so a frozen base model is trained",
     silent=True,
     cause=(
-        "The styles make new parameters, which require a gradient by default. From 2.11 that is left in "
-        "SequenceParallel."
+        "SequenceParallel makes new parameters, which require a gradient by default. Before 2.11, the other styles and "
+        "distribute_module have the same fault."
     ),
     change="A new parameter requires a gradient only if the old one did.",
     affected=Releases("2.9"),
     patches=(
         Edit(
             f"{_STYLE}:SequenceParallel._replicate_module_fn",
-            "as_frozen_as_param",
-            replace=call_of("Parameter"),
+            "keep_requires_grad",
+            after=assignment_to("replicated_param"),
             may_follow=True,
         ),
         *(

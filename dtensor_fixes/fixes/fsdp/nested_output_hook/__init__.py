@@ -6,14 +6,15 @@ _REGISTER = f"{STATE}._register_pre_backward_hook"
 
 FIX = Fix(
     id="nested-output-hook",
-    symptom="A unit gets no gradients if it returns a dataclass (up to 2.11) or a class that is registered as a pytree",
+    symptom="An FSDP unit can get no gradients if it returns its tensors inside a class of the user's",
     silent=True,
     errors=("out of bounds for storage of size 0", "its data is not allocated yet"),
     cause=(
-        "A unit's backward starts from hooks on the tensors that it returns. Up to 2.11 FSDP looks for those only in "
-        "pytrees, and from 2.12 only in built-in containers and dataclasses."
+        "A unit's backward starts from hooks on the tensors that it returns. FSDP looks for those in built-in "
+        "containers and dataclasses, but not in classes that are registered as pytrees. Before 2.12 it overlooks "
+        "dataclasses instead."
     ),
-    change="It looks in both, and also hooks the tensors there that the unit has computed.",
+    change="It looks in all of these, at any depth, and hooks the tensors there that the unit has computed.",
     affected=Releases("2.9"),
     patches=(
         Edit(_REGISTER, "add_to_flat_outputs", Releases("2.9", "2.11"), after=assignment_to("flat_outputs")),

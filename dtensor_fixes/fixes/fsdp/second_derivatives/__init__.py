@@ -7,14 +7,17 @@ _IF_PLACED_OTHERWISE = branch_on("grad_output placements")
 
 FIX = Fix(
     id="second-derivatives",
-    symptom="A gradient penalty through to_local, redistribute or from_local loses terms",
+    symptom="A gradient penalty through DTensor.from_local loses terms",
     silent=True,
     cause=(
-        "Their backward passes work on local tensors and wrap the result anew, which cuts the graph that "
-        "create_graph=True records. From 2.12 that is left in from_local, which also takes the second gradient of a "
-        "Partial to be the same on all ranks."
+        "The backward pass of from_local redistributes local tensors, which cuts the graph that create_graph=True "
+        "records. It also takes the second gradient of a Partial to be the same on all ranks. Before 2.12, to_local "
+        "and redistribute cut the graph too."
     ),
-    change="While a graph is recorded, these backward passes are made of differentiable calls.",
+    change=(
+        "While a graph is recorded, the backward pass is made of differentiable calls, and the second gradient has the "
+        "placements of the input."
+    ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#160313",),
     patches=(

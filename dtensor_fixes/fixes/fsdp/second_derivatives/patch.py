@@ -43,7 +43,8 @@ def unwrap_as_placed(ctx: Any, grad_output: DTensor, previous_placement: Sequenc
     if torch.is_grad_enabled() and grad_output.requires_grad:
         # Every term of a Partial gets the whole gradient.
         whole = [Replicate() if placement.is_partial() else placement for placement in previous_placement]
-        return _local_gradient_in_the_graph(ctx, grad_output, whole, previous_placement)
+        local_grad = _differentiable_local_grad(grad_output, whole, previous_placement)
+        return local_grad, *[None] * (len(ctx.needs_input_grad) - 1)
 
 
 def unwrap_in_the_graph(
@@ -52,13 +53,15 @@ def unwrap_in_the_graph(
     normalized_placements: Sequence[Placement],
     forward_input_placements: Sequence[Placement],
 ) -> Any:
+    # Grad mode is on in a backward pass only under create_graph=True.
     if torch.is_grad_enabled() and grad_output.requires_grad:
-        return _local_gradient_in_the_graph(ctx, grad_output, normalized_placements, forward_input_placements)
+        local_grad = _differentiable_local_grad(grad_output, normalized_placements, forward_input_placements)
+        return local_grad, *[None] * (len(ctx.needs_input_grad) - 1)
 
 
-def _local_gradient_in_the_graph(
-    ctx: Any, grad: DTensor, grad_placements: Sequence[Placement], input_placements: Sequence[Placement]
-) -> tuple[torch.Tensor | None, ...]:
+def _differentiable_local_grad(
+    grad: DTensor, grad_placements: Sequence[Placement], input_placements: Sequence[Placement]
+) -> torch.Tensor:
     """The backward of from_local under create_graph=True."""
     if not grad.placements == tuple(grad_placements) == tuple(input_placements):
         note_effect("second-derivatives", "from_local (backward)", "the gradient stays in the graph")
@@ -66,5 +69,4 @@ def _local_gradient_in_the_graph(
         grad = grad.redistribute(placements=grad_placements)
     # The backward of this backward is from_local again. If each rank passed
     # in one term of a sum, each now brings one term of the second gradient.
-    local_grad = grad.to_local(grad_placements=input_placements)
-    return local_grad, *[None] * (len(ctx.needs_input_grad) - 1)
+    return grad.to_local(grad_placements=input_placements)

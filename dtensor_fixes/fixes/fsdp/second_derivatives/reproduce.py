@@ -1,8 +1,8 @@
-"""The gradient of a gradient penalty, for a sum to which each rank adds one term."""
+"""The gradient of a gradient penalty, for a sum to which each rank adds one term, and for a replicated tensor."""
 
 import torch
 import torch.distributed as dist
-from torch.distributed.tensor import DTensor, Partial
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 
@@ -13,9 +13,20 @@ def reproduce() -> None:
     (gradients,) = torch.autograd.grad(terms.sum(0).sin().sum(), terms, create_graph=True)
     ((gradients * scales).sum() + terms.sum()).backward()
 
-    rank = dist.get_rank()
+    rank, mesh = dist.get_rank(), make_mesh(2)
     term = terms[rank].detach().requires_grad_()
-    total = DTensor.from_local(term, make_mesh(2), [Partial()]).full_tensor()
+    total = DTensor.from_local(term, mesh, [Partial()]).full_tensor()
     (gradient,) = torch.autograd.grad(total.sin().sum(), term, create_graph=True)
     ((gradient * scales[rank]).sum() + term.sum()).backward()
     assert_same(term.grad, terms.grad[rank], "second derivative")
+
+    # The gradient of this replicated tensor arrives sharded.
+    plain, factors = torch.randn(4, requires_grad=True), torch.randn(4)
+    (gradient,) = torch.autograd.grad((plain * factors).sin().sum(), plain, create_graph=True)
+    (gradient.square().sum() + plain.sum()).backward()
+
+    local = plain.detach().requires_grad_()
+    product = DTensor.from_local(local, mesh, [Replicate()]) * distribute_tensor(factors, mesh, [Shard(0)])
+    (gradient,) = torch.autograd.grad(product.full_tensor().sin().sum(), local, create_graph=True)
+    (gradient.square().sum() + local.sum()).backward()
+    assert_same(local.grad, plain.grad, "second derivative")

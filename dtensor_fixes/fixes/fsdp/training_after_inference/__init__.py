@@ -4,10 +4,13 @@ from dtensor_fixes.patching.record import Edit, Fix, Releases, attributes
 
 FIX = Fix(
     id="training-after-inference",
-    symptom="Training fails if the first forward pass was in inference mode, as a validation before training is",
+    symptom="FSDP cannot train if the first forward pass was in inference mode, as a validation before training is",
     errors=("Inplace update to inference tensor", "Inference tensors cannot be saved for backward"),
-    cause="The first all-gather makes the tensors that all later ones write into, and in that mode they are read-only.",
-    change="They are made anew by the first all-gather outside inference mode.",
+    cause=(
+        "The first all-gather allocates the buffers that all later ones write into. If it runs in inference mode, they "
+        "cannot be written or saved for backward outside that mode."
+    ),
+    change="The first unshard that could not use those buffers drops them, so that its all-gather allocates new ones.",
     affected=Releases("2.9"),
     patches=(
         Edit(

@@ -13,7 +13,10 @@ FIX = Fix(
         "The hook that gathers the parameters and queues the reduction is on the view's autograd node. An in-place op "
         "takes that node out of the graph, and leads the gradient straight to the view's base."
     ),
-    change="A base that the unit has computed gets the hook too. Nothing is copied, and the warning is gone.",
+    change=(
+        "The view's base gets the hook too, if the unit has computed it, which autograd's sequence numbers tell. "
+        "Nothing is copied, and the warning about views is gone."
+    ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#181832", "pytorch/pytorch#196459"),
     patches=(
