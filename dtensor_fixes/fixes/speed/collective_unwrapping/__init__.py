@@ -7,10 +7,13 @@ FIX = Fix(
     id="collective-unwrapping",
     symptom="Each op on the result of an asynchronous collective spends most of its host time in pytrees",
     cause="The arguments and the keywords are flattened and built again, though few ops have a container among them.",
-    change="Arguments with no container among them are unwrapped in a plain loop, and absent keywords not at all.",
+    change=(
+        "If the arguments are only tensors, numbers and None, a plain loop unwraps them. Keywords are unwrapped only "
+        "if there are any."
+    ),
     affected=Releases("2.9"),
     patches=(
-        Edit(_DISPATCH, "unwrap_flat_args", replace=value_of(assignment_to("unwrapped_args"))),
+        Edit(_DISPATCH, "unwrap_flat_args", replace=assignment_to("unwrapped_args")),
         Edit(_DISPATCH, "skip_absent_kwargs", replace=value_of(assignment_to("unwrapped_kwargs"))),
     ),
 )

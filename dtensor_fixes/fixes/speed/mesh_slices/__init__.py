@@ -7,7 +7,10 @@ FIX = Fix(
     id="mesh-slices",
     symptom='mesh["tp"] takes as long as twenty-five additions of DTensors, every time',
     cause="It builds the submesh anew: the layout is checked several times, and tensor ops find the rank's coordinate.",
-    change="What a slice consists of is remembered. Each call still returns a mesh of its own.",
+    change=(
+        "The attributes of each slice are cached for as long as its mesh lives. Each call still returns a mesh of its "
+        "own."
+    ),
     affected=Releases("2.10"),
     reports=("pytorch/pytorch#109477",),
     patches=(

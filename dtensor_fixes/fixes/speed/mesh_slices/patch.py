@@ -4,9 +4,8 @@ from collections.abc import Hashable
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
-# The attributes of each slice, by the id of the mesh: equal meshes need not have the same process groups.
+# The attributes of each slice, by id(mesh): equal meshes may have different groups.
 _slices: dict[int, dict[Hashable, dict[str, Any]]] = {}
 
 
@@ -20,16 +19,21 @@ def remember_slice(self: Any, mesh_dim_names: Any, submesh: Any) -> None:
         _remember_slice(self, mesh_dim_names, submesh)
 
 
-def _key_of_slice(mesh: Any, names: Any) -> Hashable | None:
-    """All that the slice depends on and that can change. None where a tracer or a simulation of ranks is at work."""
-    if torch._C._len_torch_dispatch_stack() or not dist.is_initialized() or not hasattr(mesh, "_dim_group_names"):
+def _key_of_slice(mesh: Any, names: tuple[str, ...]) -> Hashable | None:
+    """All that the slice depends on and that can change; None if it is not cached."""
+    # A mode may be tracing, or simulating other ranks.
+    if torch._C._len_torch_dispatch_stack():
         return None
+    if not torch.distributed.is_initialized() or not hasattr(mesh, "_dim_group_names"):
+        return None
+    # Slicing a flattened dimension warns, and goes by the groups of another mesh.
     if not all(name in mesh._mesh_dim_names for name in names):
-        return None  # Slicing a flattened dimension warns, and goes by the groups of another mesh.
-    return tuple(names), mesh._mesh_dim_names, tuple(mesh._dim_group_names), dist.get_rank(), threading.get_ident()
+        return None
+    caller = torch.distributed.get_rank(), threading.get_ident()
+    return tuple(names), mesh._mesh_dim_names, tuple(mesh._dim_group_names), caller
 
 
-def _remember_slice(mesh: Any, names: Any, submesh: Any) -> None:
+def _remember_slice(mesh: Any, names: tuple[str, ...], submesh: Any) -> None:
     if (key := _key_of_slice(mesh, names)) is None or type(submesh) is not type(mesh):
         return
     if id(mesh) not in _slices:
@@ -39,7 +43,7 @@ def _remember_slice(mesh: Any, names: Any, submesh: Any) -> None:
     _slices[id(mesh)][key] = {**_unshared(vars(submesh)), "_root_mesh": None}
 
 
-def _copy_of_slice(mesh: Any, names: Any) -> Any:
+def _copy_of_slice(mesh: Any, names: tuple[str, ...]) -> Any:
     attributes = _slices.get(id(mesh), {}).get(_key_of_slice(mesh, names))
     if attributes is None:
         return None

@@ -12,5 +12,14 @@ def reproduce() -> None:
     mesh = make_mesh(2, 2, names=("dp", "tp"))
     first = mesh["tp"]
     with mock.patch.object(mesh, "_create_sub_mesh", wraps=mesh._create_sub_mesh) as building:
-        assert mesh["tp"] == first
+        second = mesh["tp"]
     assert building.call_count == 0, "the same slice was built a second time"
+    assert second is not first
+    assert second == first
+    assert second.get_group() is mesh.get_group("tp")
+    assert second._get_root_mesh() is mesh
+
+    # Each name has its own slice, whether it is built or copied.
+    for name, ranks in 2 * [("dp", [0, 2]), ("tp", [0, 1])]:
+        assert mesh[name].mesh.tolist() == ranks
+        assert mesh[name].mesh_dim_names == (name,)

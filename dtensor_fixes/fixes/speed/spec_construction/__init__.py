@@ -10,7 +10,10 @@ FIX = Fix(
         "Each new spec works out the default shard order of its placements and then verifies it. Each of its fields "
         "is set through checks that are meant for later changes, one of which runs an import statement."
     ),
-    change="Default orders are remembered and not verified, and a new spec's fields skip the checks that they pass.",
+    change=(
+        "Default orders are cached, and not verified. While a spec is being made, only a given shard order and "
+        "metadata of an unusual type go through the checks."
+    ),
     affected=Releases("2.11"),
     reports=("pytorch/pytorch#109477",),
     patches=(

@@ -4,8 +4,8 @@ import torch
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry, TensorMeta
 from torch.distributed.tensor.placement_types import Shard, _StridedShard
 
-# By each Shard's dimension, and the type of any other placement, which may hold a tensor.
-_default_orders: dict[tuple[Any, ...], tuple[ShardOrderEntry, ...]] = {}
+# By each Shard's dimension, and the type of other placements, which may hold tensors.
+_default_orders: dict[tuple[int | type, ...], tuple[ShardOrderEntry, ...]] = {}
 
 
 def set_default_order(self: Any) -> None:
@@ -23,6 +23,7 @@ def set_first_value(self: Any, attr: str, value: Any) -> None:
 
 
 def _default_order(spec: DTensorSpec) -> tuple[ShardOrderEntry, ...]:
+    """`compute_default_shard_order` of the spec's placements, with a cache."""
     if type(spec) is not DTensorSpec or torch.compiler.is_dynamo_compiling():
         return spec.compute_default_shard_order(spec.placements)
     key = tuple([placement.dim if type(placement) is Shard else type(placement) for placement in spec.placements])
@@ -30,6 +31,7 @@ def _default_order(spec: DTensorSpec) -> tuple[ShardOrderEntry, ...]:
         # Dynamo would guard on two specs sharing an entry.
         return tuple(map(ShardOrderEntry._make, _default_orders[key]))
     order = spec.compute_default_shard_order(spec.placements)
+    # The key lacks the dimension of any other kind of shard.
     if not any(isinstance(kind, type) and issubclass(kind, Shard | _StridedShard) for kind in key):
         _default_orders[key] = order
     return order
