@@ -1,31 +1,51 @@
-from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_or_true
+from torch.distributed.tensor._dtensor_spec import TensorMeta
+from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 
 from dtensor_fixes.sharding.effects import note_if_sharded
 from dtensor_fixes.sharding.plans import Plan
 from dtensor_fixes.sharding.shard_sizes import sharded_dim
 
 
-def skip_shorter_index(
-    next_iteration: Callable[[], None], op: Any, d: int, input_shape: torch.Size, index_shape: torch.Size
-) -> None:
+def index_is_as_long(d: int, gather_dim: int, input_shape: torch.Size, index_shape: torch.Size) -> bool:
     # A shorter index would be cut at other rows than the input.
-    if guard_or_true(index_shape[d] != input_shape[d]):
-        note_if_sharded("gather-pairing", op, [d], "tensors of different lengths are not cut alike")
-        next_iteration()
+    return d != gather_dim and guard_or_false(index_shape[d] == input_shape[d])
 
 
-def skip_longer_source(
-    next_iteration: Callable[[], None], op: Any, d: int, input_shape: torch.Size, args_schema: tuple[Any, ...]
-) -> None:
+def source_is_as_long(
+    d: int, scatter_dim: int, input_shape: torch.Size, index_shape: torch.Size, args_schema: tuple[object, ...]
+) -> bool:
     # A longer src would be cut at other rows than the input and the index.
-    src_shape = args_schema[3].shape
-    if guard_or_true(src_shape[d] != input_shape[d]):
+    return (
+        d != scatter_dim
+        and input_shape[d] == index_shape[d]
+        and guard_or_false(cast(TensorMeta, args_schema[3]).shape[d] == input_shape[d])
+    )
+
+
+def note_shorter_index(
+    op: torch._ops.OpOverload, d: int, gather_dim: int, input_shape: torch.Size, index_shape: torch.Size
+) -> None:
+    if d != gather_dim and guard_or_true(index_shape[d] != input_shape[d]):
         note_if_sharded("gather-pairing", op, [d], "tensors of different lengths are not cut alike")
-        next_iteration()
+
+
+def note_longer_source(
+    op: torch._ops.OpOverload,
+    d: int,
+    scatter_dim: int,
+    input_shape: torch.Size,
+    index_shape: torch.Size,
+    args_schema: tuple[TensorMeta, ...],
+) -> None:
+    if (
+        d != scatter_dim
+        and input_shape[d] == index_shape[d]
+        and guard_or_true(args_schema[3].shape[d] != input_shape[d])
+    ):
+        note_if_sharded("gather-pairing", op, [d], "tensors of different lengths are not cut alike")
 
 
 def pairs_other_rows(plan: Plan, mesh_dim: int) -> bool:

@@ -15,7 +15,7 @@ FIX = Fix(
     change="Both powers keep the sign of their argument. Norms are unchanged, and no collective is added.",
     affected=Releases("2.9"),
     patches=(
-        Edit(f"{_CLASS}._pre_reduce_transform", "signed_power", before=_POWER),
-        Edit(f"{_CLASS}._post_reduce_transform", "signed_root", before=_POWER),
+        Edit(f"{_CLASS}._pre_reduce_transform", "signed_power", replace=_POWER),
+        Edit(f"{_CLASS}._post_reduce_transform", "signed_root", replace=_POWER),
     ),
 )
