@@ -14,14 +14,18 @@ FIX = Fix(
         "Their strategies shard all operands along one dimension, counted from the left and whatever its size, or "
         "leave the matrices whole beside sharded right-hand sides. Broadcasting counts from the right."
     ),
-    change="Only shardings under which the operands' batches line up are used.",
+    change=(
+        "A strategy filter keeps a sharding only if every operand is sharded along the dimension that broadcasting "
+        "pairs with the result's, at the same length, or is replicated and broadcast along it. Ops that share the "
+        "strategy and do not broadcast keep all their shardings."
+    ),
     silent=True,
     workaround=REVIEW_ONLY,
     workaround_on=_WITHOUT_FILTERS,
     affected=Releases("2.12"),
     patches=(
         Step(Stage.REVIEW, "pairs_other_batches", _OPS, releases=_WITHOUT_FILTERS),
-        Entry(STRATEGY_FILTERS, "batches_line_up", _OPS),
+        Entry(STRATEGY_FILTERS, "_batches_line_up", _OPS),
     ),
     landmarks=("torch.distributed.tensor._ops._math_ops:linalg_batch_dim_strategy",),
 )

@@ -7,14 +7,17 @@ FIX = Fix(
     id="embedding-frequencies",
     symptom="The gradient of an embedding with scale_grad_by_freq is too large when the tokens are sharded",
     cause="Each rank divides by how often a token occurs in its own shard, and the results are summed.",
-    change="With scale_grad_by_freq, the tokens are not sharded.",
+    change=(
+        "With scale_grad_by_freq, a strategy filter rejects the plans that split the indices. It is a filter so that "
+        "indices that are sharded over a mesh dimension of one rank can stay as they are."
+    ),
     silent=True,
     workaround=REVIEW_ONLY,
     workaround_on=FULL_MESH_STRATEGIES,
     affected=Releases("2.9"),
     patches=(
         Step(Stage.REVIEW, "counts_own_tokens", _BACKWARD, releases=FULL_MESH_STRATEGIES),
-        Entry(STRATEGY_FILTERS, "counts_all_tokens", _BACKWARD),
+        Entry(STRATEGY_FILTERS, "_counts_all_tokens", _BACKWARD),
     ),
     # There, scale_grad_by_freq is not in the key of the cached plan.
     requires=("shape-cache-key",),

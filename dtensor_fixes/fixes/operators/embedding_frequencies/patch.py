@@ -1,5 +1,3 @@
-from typing import Any
-
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpSchema
@@ -9,12 +7,19 @@ from dtensor_fixes.sharding.plans import Plan
 from dtensor_fixes.sharding.shard_sizes import sharded_dim
 
 
-def counts_all_tokens(mesh: DeviceMesh, op_schema: OpSchema, input_specs: list[DTensorSpec], output_specs: Any) -> bool:
-    """A shard of the indices does not tell how often a token occurs in all of them."""
-    scale_grad_by_freq, indices = op_schema.args_schema[4], input_specs[1]
-    if scale_grad_by_freq and indices.num_shards > 1:
+def _counts_all_tokens(
+    mesh: DeviceMesh,
+    op_schema: OpSchema,
+    input_specs: list[DTensorSpec],
+    output_specs: DTensorSpec | tuple[DTensorSpec | None, ...],
+) -> bool:
+    """scale_grad_by_freq divides by a token's count in all indices, not in a shard."""
+    scale_grad_by_freq = op_schema.args_schema[4]
+    indices_spec = input_specs[1]
+    if scale_grad_by_freq and indices_spec.num_shards > 1:
         note_dropped("embedding-frequencies", op_schema.op, input_specs, "the tokens are not sharded")
-    return not scale_grad_by_freq or indices.num_shards == 1
+        return False
+    return True
 
 
 def counts_own_tokens(plan: Plan, mesh_dim: int) -> bool:

@@ -7,10 +7,13 @@ FIX = Fix(
     errors=("does not have a sharding strategy", "no valid sharding strategy", "found no DeviceMesh"),
     silent=True,
     cause=(
-        "No strategy lets eye(out=...) write to a shard. Where it runs at all, it does so on the local tensor with the "
-        "global sizes, and knows nothing of the rank's offset."
+        "The local kernel of eye(out=...) gets the global sizes and knows nothing of the rank's offset, so no "
+        "sharding strategy can make it write a shard."
     ),
-    change="Each rank makes the identity and keeps its own part.",
+    change=(
+        "A custom handler takes both out= overloads, in the place of any strategy. Each rank builds the whole "
+        "identity and copies its own part, without a collective. An out tensor of another shape is refused."
+    ),
     affected=Releases("2.9"),
     patches=(Entry(HANDLERS, "eye_out_handler", aten("eye.out eye.m_out")),),
 )
