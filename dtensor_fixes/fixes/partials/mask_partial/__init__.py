@@ -15,8 +15,9 @@ FIX = Fix(
         "their values as if they were indices."
     ),
     change=(
-        "A lookup is masked only where one plain cut of the table's rows remains. A masked partial is reduced before "
-        "an op that would convert another operand to it."
+        "Strategy expansion leaves out a candidate that converts an operand to a masked partial, unless it is a "
+        "lookup and each rank holds one plain, non-empty chunk of the table. Ops on a list of tensors, such as stack, "
+        "reduce a masked partial instead of converting the other operands to it."
     ),
     errors=("MaskBuffer has been materialized with conflicting data",),
     workaround=REVIEW_ONLY,

@@ -25,11 +25,12 @@ def skip_misused_mask(
 
 
 def _misuses_mask(args: tuple[OpStrategy, ...], specs: list[DTensorSpec]) -> bool:
-    """Only indices may be masked, for a first input that is cut just once."""
+    """Whether a candidate masks anything but the indices of a plainly cut table."""
+    table = specs[0]
     for arg, spec in zip(args, specs):
         for mesh_dim, given in enumerate(arg.strategies[0].output_spec.placements):
             changes_mask = _changes_mask(given, spec.placements[mesh_dim])
-            if changes_mask and not _holds_one_chunk(specs[0], mesh_dim):
+            if changes_mask and not _holds_one_chunk(table, mesh_dim):
                 return True
     return False
 
@@ -74,4 +75,5 @@ def _holds_one_chunk(table: DTensorSpec, mesh_dim: int) -> bool:
             chunks = ranks
     # A masked index becomes 0, so the last rank needs a row too.
     rows = table.shape[dim]
-    return guard_or_true((rows + chunks - 1) // chunks * (chunks - 1) < rows)
+    chunk_size = (rows + chunks - 1) // chunks
+    return guard_or_true(chunk_size * (chunks - 1) < rows)

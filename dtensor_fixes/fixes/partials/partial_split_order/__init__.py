@@ -7,9 +7,13 @@ FIX = Fix(
     silent=True,
     cause=(
         "To go from [Replicate, Partial('product')] to [Partial('sum'), Replicate], the planner first divides by the "
-        "size of the first mesh dimension. Each factor is divided, so the product is divided several times."
+        "size of the first mesh dimension. Each factor is divided, so the product is divided several times. Likewise, "
+        "a lookup masks the terms of pending indices instead of their sum."
     ),
-    change="Steps from Replicate to Partial come last wherever they do not commute with a pending reduction.",
+    change=(
+        "If a product is pending, or the target is a masked partial and any reduction is pending, the steps from "
+        "Replicate to Partial move to the end of the plan. Other plans keep their order."
+    ),
     affected=Releases("2.9"),
     patches=(
         Edit(

@@ -32,16 +32,19 @@ def cut_uneven_dims_last(
 
 
 def _cuts_out_of_order(placements: list[Placement], mesh: DeviceMesh, shape: torch.Size) -> dict[int, Placement]:
-    """By mesh dim and in their order, the shards of dims that are cut unevenly."""
+    """The shards of uneven dims that are not cut left to right, in cutting order."""
     cuts = {}
     for dim, size in enumerate(shape):
         spellings = (dim, dim - len(shape))
-        own = [i for i, p in enumerate(placements) if getattr(p, "dim", None) in spellings]
-        chunks = [mesh.size(i) for i in own]
-        factors = [getattr(placements[i], "split_factor", 1) for i in own]
+        mesh_dims = [i for i, p in enumerate(placements) if getattr(p, "dim", None) in spellings]
+        chunks = [mesh.size(i) for i in mesh_dims]
+        factors = [getattr(placements[i], "split_factor", 1) for i in mesh_dims]
         order = cut_order(chunks, factors) or []
-        if order != sorted(order) and not is_known(size % math.prod(chunks) == 0):
-            for k in order:
-                is_strided = isinstance(placements[own[k]], _StridedShard)
-                cuts[own[k]] = _StridedShard(dim, split_factor=factors[k]) if is_strided else Shard(dim)
+        if order == sorted(order) or is_known(size % math.prod(chunks) == 0):
+            continue
+        for k in order:
+            if isinstance(placements[mesh_dims[k]], _StridedShard):
+                cuts[mesh_dims[k]] = _StridedShard(dim, split_factor=factors[k])
+            else:
+                cuts[mesh_dims[k]] = Shard(dim)
     return cuts

@@ -2,8 +2,9 @@
 
 import torch
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import distribute_tensor
+from torch.distributed.tensor import Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+from torch.distributed.tensor.placement_types import _StridedShard
 
 from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
 
@@ -19,3 +20,14 @@ def reproduce() -> None:
     held = layer.state_dict()["weight"]
     distributed = distribute_tensor(full, mesh, held.placements, src_data_rank=None)
     assert_same(distributed.to_local(), held.to_local(), "rows distributed")
+
+    # A fake broadcast moves no data, but all ranks have the same tensor.
+    distributed = distribute_tensor(full, mesh, held.placements, src_data_rank=0)
+    assert distributed.placements == held.placements
+    assert_same(distributed.to_local(), held.to_local(), "rows broadcast")
+
+    for columns in (23, 24):
+        full = torch.randn(2, columns)
+        placements = [_StridedShard(1, split_factor=2), Shard(1)]
+        distributed = distribute_tensor(full, mesh, placements, src_data_rank=None)
+        assert_same(distributed.to_local(), full.chunk(2, 1)[1].chunk(4, 1)[3], f"{columns} columns")

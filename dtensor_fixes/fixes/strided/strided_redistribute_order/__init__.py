@@ -7,9 +7,9 @@ FIX = Fix(
     errors=("Expected cond to be True, but got False", "is unable to be interpreted into a corresponding shard_order"),
     silent=True,
     cause=(
-        "From 2.12 a view clears use_strided_shard_as_shard_order, after which the planner reads an FSDP + TP layout "
-        "from left to right and misplaces uneven rows. Factors that encode no order are refused on 2.11 and later go "
-        "to the greedy planner, which does not see that a strided shard is nested in another."
+        "The planner goes by use_strided_shard_as_shard_order. Where a view has cleared that flag, it reads an FSDP + "
+        "TP layout from left to right and misplaces uneven rows. Where the split factors encode no order, it refuses "
+        "them or leaves them to the greedy planner, which does not see that a strided shard is nested in another."
     ),
     change=(
         "Where several mesh dimensions cut a strided dimension, the graph planner gets both layouts with an explicit "

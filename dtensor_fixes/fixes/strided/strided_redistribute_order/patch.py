@@ -1,5 +1,3 @@
-import itertools
-
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
 from torch.distributed.tensor.placement_types import Replicate, Shard, _StridedShard
 
@@ -14,22 +12,25 @@ def make_order_explicit(src_spec: DTensorSpec, dst_spec: DTensorSpec) -> None:
         # Whether stock's plan would have come out wrong, or is even run, is not known here.
         if _stock_may_misread(src_spec) or _stock_may_misread(dst_spec):
             note_move("strided-redistribute-order", "redistribute", src_spec, dst_spec, "precaution: in cut order")
-        src_spec, dst_spec = _with_shard_order(src_spec), _with_shard_order(dst_spec)
+        src_spec = _with_shard_order(src_spec)
+        dst_spec = _with_shard_order(dst_spec)
 
 
 def _nests_strided_shard(src: DTensorSpec, dst: DTensorSpec) -> bool:
     """Whether two mesh dims shard a strided tensor dim, before or after."""
     placements = [*enumerate(src.placements), *enumerate(dst.placements)]
-    return any(
-        isinstance(p, _StridedShard) and p.dim == getattr(q, "dim", None) and i != j
-        for (i, p), (j, q) in itertools.permutations(placements, 2)
-    )
+    for mesh_dim, strided in placements:
+        if isinstance(strided, _StridedShard):
+            others = [p for i, p in placements if i != mesh_dim]
+            if any(getattr(p, "dim", None) == strided.dim for p in others):
+                return True
+    return False
 
 
 def _with_shard_order(spec: DTensorSpec) -> DTensorSpec:
     """The same layout, with a _StridedShard only where rows interleave."""
     if spec.shard_order and not spec.is_default_device_order(spec.shard_order):
-        return spec
+        return spec  # Its order is already explicit.
     placements = list(spec.placements)
     order: list[ShardOrderEntry] = []
     for entry in spec.compute_default_shard_order(spec.placements):
@@ -46,7 +47,7 @@ def _with_shard_order(spec: DTensorSpec) -> DTensorSpec:
             for i in entry.mesh_dims:
                 placements[i] = Shard(entry.tensor_dim)
         order += decoded or [entry]
-    return DTensorSpec(spec.mesh, placements, spec.tensor_meta, tuple(order), False)
+    return DTensorSpec(spec.mesh, placements, spec.tensor_meta, tuple(order), use_strided_shard_as_shard_order=False)
 
 
 def _stock_may_misread(spec: DTensorSpec) -> bool:
