@@ -10,7 +10,10 @@ FIX = Fix(
         "of a Partial is that of a string, which differs from process to process, and of candidates that cost the same "
         "the first wins."
     ),
-    change="Where a Partial is among them, the candidates are sorted.",
+    change=(
+        "Candidates that include a Partial are sorted: shards, then Replicate, then partials. Other placements hash "
+        "alike in all processes, so their order, and the plans that follow from it, stay as they are."
+    ),
     affected=Releases("2.11"),
     patches=(
         Edit(

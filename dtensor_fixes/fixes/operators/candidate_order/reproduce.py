@@ -27,7 +27,10 @@ def placements_on(rank: int) -> str:
 
 
 def seed_with_another_order() -> str:
-    """A hash seed by which a Partial takes the slot of Shard(0) in a small set, unless it does so in this process."""
+    """A hash seed under which a small set is ordered otherwise than in this process.
+
+    The order depends on whether a Partial takes the slot of Shard(0).
+    """
 
     def collides(hash_of_sum: int) -> bool:
         return (1 + hash_of_sum) % 16 == 0

@@ -9,7 +9,10 @@ FIX = Fix(
     symptom="logsumexp(keepdim=True) says that its result is sharded along the wrong dimension",
     silent=True,
     cause="Its strategy looks for keepdim among the keyword arguments, and the dispatcher passes it by position.",
-    change="The strategy reads keepdim from its position.",
+    change=(
+        "The strategy reads keepdim from its position. The cache key drops the keyword, since static_argnum covers "
+        "that position."
+    ),
     affected=Releases("2.10"),
     patches=(
         Edit(

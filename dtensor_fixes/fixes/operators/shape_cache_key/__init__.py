@@ -15,7 +15,11 @@ FIX = Fix(
         "The key of the sharding cache holds only the arguments that an op has registered, and these ops leave out one "
         "that the plan depends on. The result then has the first call's global shape around this call's local tensor."
     ),
-    change="Their sizes, dimensions, dtypes and modes are part of the key.",
+    change=(
+        "Each op registers the arguments that it left out, such as k of topk, bins of histc, num_samples of "
+        "multinomial, the dtype of view, out_int32 of bucketize, rounding_mode of div, out_dtype of _scaled_mm and "
+        "_grouped_mm, dim of linalg.cross and the flags of the linalg solvers."
+    ),
     silent=True,
     affected=Releases("2.9"),
     patches=(Entry(CACHE_KEYS, "with_sizes_and_modes", _OPS),),

@@ -8,10 +8,10 @@ FIX = Fix(
     silent=True,
     cause=(
         "The key of the sharding cache holds only the keyword arguments that an op has registered, and the reductions "
-        "do not register dtype. The cached plan has the first call's dtype, by which later ops are checked and casts "
-        "of a pending reduction are judged."
+        "do not register dtype. A later call gets the first call's dtype in its spec, and the ops that follow are "
+        "planned for that dtype: mean() of a float sum is refused as that of an integer."
     ),
-    change="dtype is part of the key of every op that takes one.",
+    change="The reductions, scans and norms that take dtype= register it as part of the key.",
     affected=Releases("2.9"),
     patches=(
         Entry(CACHE_KEYS, "with_dtype_keyword"),

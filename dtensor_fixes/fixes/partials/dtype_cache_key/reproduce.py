@@ -14,9 +14,11 @@ def reproduce() -> None:
     assert_same(x.sum(0).mean().full_tensor(), whole.sum(0).mean())
 
     # A wrong dtype in the spec need not show in any value.
-    reductions = [torch.sum, torch.mean, torch.cumsum, torch.linalg.vector_norm]
+    reductions = [torch.sum, torch.prod, torch.mean, torch.cumsum, torch.linalg.vector_norm]
     if hasattr(torch.linalg, "_powsum"):
         reductions.append(functools.partial(torch.linalg._powsum, ord=2))
     for reduction in reductions:
-        reduction(x, dim=1, dtype=torch.float64)
-        assert reduction(x, dim=1)._spec.tensor_meta.dtype == whole.dtype, "silently wrong: the dtype in the spec"
+        for dtype in (torch.float64, None):
+            got, want = reduction(x, dim=1, dtype=dtype), reduction(whole, dim=1, dtype=dtype)
+            assert got._spec.tensor_meta.dtype == want.dtype, "silently wrong: the dtype in the spec"
+            assert_same(got.full_tensor(), want)

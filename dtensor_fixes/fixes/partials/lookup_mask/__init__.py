@@ -23,7 +23,10 @@ FIX = Fix(
         "The rows that a rank does not own are zeroed only when the result is reduced. The mask for that is kept in "
         "the cached plan, which all lookups of one shape share, and the first reduction releases it."
     ),
-    change="The mask is applied right after the lookup. Reducing the result then needs none.",
+    change=(
+        "The dispatcher applies and releases the mask right after embedding or gather. A masked partial that has no "
+        "mask left is reduced like any other partial."
+    ),
     affected=Releases("2.9"),
     patches=(
         Edit(f"{DISPATCHER}.dispatch", "mask_at_once", PYTHON_DISPATCH, after=_LOCAL_OP),

@@ -12,6 +12,7 @@ _LOOKUP_OPS = (torch.ops.aten.embedding.default, torch.ops.aten.gather.default)
 
 
 def mask_at_once(op_call: torch._ops.OpOverload, output_sharding: OutputSharding, local_results: Any) -> None:
+    # Redistributing a lookup's indices is what makes its mask.
     if op_call in _LOOKUP_OPS and output_sharding.needs_redistribute:
         # The mask cannot wait for the reduction: all lookups of one shape share it
         # through the sharding cache, and a result may be reduced more than once.

@@ -10,8 +10,8 @@ FIX = Fix(
     ),
     cause=(
         "_StridedShard._to_replicate_tensor splits an arange like the tensor and sorts the pieces to find where each "
-        "row went. Up to 2.12 their len() fixes a dynamic size to one value. From 2.13 it also lists every offset, "
-        "which under fake tensors makes one unbacked symbol per row."
+        "row went. It takes the pieces' lengths or offsets as Python values, which under tracing fixes a dynamic size "
+        "to one value, or makes an unbacked symbol for each row."
     ),
     change=(
         "Even shards are put in order by a view and one copy. For uneven ones each row's position is computed in "

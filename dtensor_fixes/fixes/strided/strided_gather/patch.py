@@ -34,7 +34,7 @@ def gather_strided_shards(
 
 
 def _strided_chunks(size: Integer, ranks: int, factor: Integer) -> tuple[Integer, ...]:
-    """A full group's length, their number, and rank 0's share of one and of the rest."""
+    """The length and number of full groups, and rank 0's rows of one and the rest."""
     group = larger((size + factor - 1) // factor, 1)
     chunk, rest_chunk = ((n + ranks - 1) // ranks for n in (group, size % group))
     return group, size // group, chunk, rest_chunk

@@ -18,3 +18,10 @@ def reproduce() -> None:
             full = torch.randn(rows, 3)
             x = distribute_tensor(full, mesh, [_StridedShard(0, split_factor=2)], src_data_rank=None)
             torch.testing.assert_close(gather(x), full)
+
+    # Uneven shards, a shorter last group, and a dim other than the first.
+    for shape, dim in [((10, 3), 0), ((3, 11), 1), ((3, 8), 1)]:
+        full = torch.randn(shape)
+        x = distribute_tensor(full, mesh, [_StridedShard(dim, split_factor=2)], src_data_rank=None)
+        torch.testing.assert_close(x.full_tensor(), full)
+        torch.testing.assert_close(compiled(lambda x: x.full_tensor(), dynamic=False)(x), full)

@@ -9,7 +9,8 @@ FIX = Fix(
     ),
     change=(
         "An even shard is a view and one copy, and an uneven one an index_select. The number of graph nodes depends "
-        "on neither the factor nor the mesh."
+        "on neither the factor nor the mesh. The result is always a contiguous copy, which meets any value of clone "
+        "and contiguous."
     ),
     affected=Releases("2.11"),
     patches=(

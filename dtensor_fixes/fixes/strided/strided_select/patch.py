@@ -36,12 +36,14 @@ def select_strided_shard(
     groups, rest = size // group, size % group
     start, length = kept(group, index)
     rest_start, rest_length = kept(rest, index)
+    # Map each row of the shard to its row in `tensor`. Every group before it adds
+    # the `group - length` rows that other ranks keep.
     row = torch.arange(groups * length + rest_length, device=tensor.device)
     in_group = row + start + row // torch.sym_max(length, 1) * (group - length)
     in_rest = row + rest_start + groups * (group - length)
     indices = torch.where(row < groups * length, in_group, in_rest)
     shard = tensor.index_select(dim, indices).contiguous()
-    if with_padding:
+    if with_padding:  # to the length of rank 0's shard
         longest = groups * kept(group, 0)[1] + kept(rest, 0)[1]
         shard = pad_tensor(shard, dim, longest - shard.size(dim))
     return shard

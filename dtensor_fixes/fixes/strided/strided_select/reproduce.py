@@ -4,7 +4,7 @@ import torch
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from dtensor_fixes.reproducers.harness import NotApplicable, isolated, make_mesh
+from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolated, make_mesh
 
 
 @isolated(fake=4, rank=1)
@@ -21,3 +21,14 @@ def reproduce() -> None:
 
     few, many = count_nodes(2), count_nodes(8)
     assert few == many, f"{few} graph nodes for a factor of 2, but {many} for a factor of 8"
+
+    # Even and uneven sizes along a later dim, with a shorter last group for 11.
+    strided = _StridedShard(1, split_factor=2)
+    for columns in (12, 10, 11):
+        matrix = torch.randn(2, columns)
+        groups = [group.chunk(3, 1) for group in matrix.chunk(2, 1)]
+        shards = [torch.cat(pieces, 1) for pieces in zip(*groups)]
+        for rank, shard in enumerate(shards):
+            assert_same(strided._select_split_tensor(matrix, 3, rank, with_padding=False), shard)
+            padded = torch.nn.functional.pad(shard, (0, shards[0].size(1) - shard.size(1)))
+            assert_same(strided._select_split_tensor(matrix, 3, rank, with_padding=True), padded)
