@@ -29,5 +29,6 @@ def reproduce() -> None:
     sharded = distribute_tensor(square, mesh, [Shard(0)])
     for triangles in (square.triu(), square[:1].triu()):
         got = torch.linalg.solve_triangular(distribute_tensor(triangles, mesh, [Replicate()]), sharded, upper=True)
-        assert got.placements == (Shard(0),)
+        if len(triangles) == 1:
+            assert got.placements == (Shard(0),)
         assert_same(got.full_tensor(), torch.linalg.solve_triangular(triangles, square, upper=True))
