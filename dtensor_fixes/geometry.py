@@ -95,11 +95,12 @@ def shard_runs(size: int, cuts: Sequence[Cut]) -> list[Run]:
 
 
 def cut_order(chunks: Sequence[int], factors: Sequence[Integer]) -> list[int] | None:
-    """The order of plain cuts that `factors` stand for, or None if they really interleave indices.
+    """The order of plain cuts that `factors` stand for, or None if they interleave.
 
-    Both arguments have one entry per mesh dimension that shards the tensor dimension, and the result lists positions
-    in them. A factor equal to the number of shards that later mesh dimensions make means "cut after those":
-    FSDP over two-way TP has the factors (2, 1) and the order [1, 0].
+    Both arguments have one entry per mesh dimension that shards the tensor dimension,
+    and the result lists positions in them. A factor equal to the number of shards that
+    later mesh dimensions make means "cut after those": FSDP over two-way TP has the
+    factors (2, 1) and the order [1, 0].
     """
     order: list[int] = []
     for position in reversed(range(len(chunks))):

@@ -98,7 +98,8 @@ def _bug_report(kit: Kit) -> str:
 
 def _errors(fix: Fix) -> str:
     errors = " or ".join(f"`{error}`" for error in fix.errors)
-    return errors and f"Where that raises, the error has {errors}."
+    varying = ", depending on the call and the release" if len(fix.errors) > 1 else ""
+    return errors and f"Where that raises, the error has {errors}{varying}."
 
 
 def _bullets(items: Iterable[str]) -> str:

@@ -35,7 +35,8 @@ def lay_out(edits: Iterable[Hunk]) -> dict[Definition, Place]:
         at_home = [(edit.span, edit.order) for edit in users[definition] if edit.module is home]
         span, order = min(at_home, default=(home.end, ()))
         taken = {place.name for place in places.values()}.union(*(each.words for each in {home, *modules}))
-        name = _free_name(definition._replace(binds=writer.name) if writer and writer.name else definition, home, taken)
+        named = definition._replace(binds=writer.name) if writer and writer.name else definition
+        name = _free_name(named, home, taken, is_private=writer is None and modules == {home})
         places[definition] = Place(home, home.start_of_statement_at(span[0]), order if span == home.end else (), name)
     return places
 
@@ -60,10 +61,11 @@ def _is_about_dtensors(definition: Definition) -> bool:
     return any(isinstance(each, Import) and each.module.startswith("torch.distributed.") for each in symbols)
 
 
-def _free_name(definition: Definition, home: UpstreamModule, taken: set[str]) -> str:
+def _free_name(definition: Definition, home: UpstreamModule, taken: set[str], is_private: bool) -> str:
     bare, origin = definition.binds.lstrip("_"), definition.module.removesuffix(".patch").rpartition(".")[2]
     candidates = [f"_{bare}", f"_{origin}_{bare}"]
-    if "._" in home.name:  # In a public module, a name without an underscore would join the library's API.
+    # In a public module, a name without an underscore would join the library's API.
+    if "._" in home.name and not is_private:
         candidates.insert(0, definition.binds)
     name = next((each for each in candidates if each not in taken), None)
     if name is None:

@@ -1,10 +1,12 @@
-"""Takes the calls that record effects out of a module's source, since upstream has no use for them."""
+"""Takes what names a fix out of a module's source: the calls that record effects, and the ids in error messages."""
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
+from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.places import code_of
 
 _RECORDERS = ("dtensor_fixes.patching.effects", "dtensor_fixes.sharding.effects")
@@ -23,7 +25,8 @@ def without_notes(text: str) -> str:
             start -= 1
         is_whole_function = any(statement in node.body[-1:] and len(code_of(node)) == 1 for node in functions)
         lines[start : statement.end_lineno] = ["    pass\n"] if is_whole_function else []
-    return "".join(lines)
+    ids = "|".join(fix.id for fix in CATALOG)
+    return re.sub(f'(?<=")(?:{ids}): ', "", "".join(lines))
 
 
 def _notes_in(node: ast.AST, recorders: set[str]) -> Iterator[ast.stmt | ast.expr]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import pkgutil
 import re
 import textwrap
@@ -12,6 +13,7 @@ from dtensor_fixes.export.syntax import lines_before, replaced, source_of
 # Attributes that only some releases have, so that our code asks for them, and what they belong to.
 _OWNERS = {
     "_MaskPartial": "torch.distributed.tensor.placement_types",
+    "_fsdp_param_groups": "torch.distributed.fsdp._fully_shard._fsdp_state:FSDPState",
     "_sym_get_coordinate": "torch.distributed.device_mesh:DeviceMesh",
     "compile_on_one_rank": "torch.compiler.config",
     "op_single_dim_strategy_funcs": "torch.distributed.tensor:DTensor._op_dispatcher.sharding_propagator",
@@ -60,7 +62,8 @@ def _answer_to(test: ast.expr) -> bool | None:
 
 
 def _exists(name: str) -> bool:
-    return hasattr(pkgutil.resolve_name(_OWNERS[name]), name)
+    owner = pkgutil.resolve_name(_OWNERS[name])
+    return hasattr(owner, name) or (inspect.isclass(owner) and f"self.{name}" in inspect.getsource(owner))
 
 
 def _with_branch_decided(text: str, branch: ast.If, is_taken: bool) -> str:

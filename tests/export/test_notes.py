@@ -31,3 +31,8 @@ def repaired(x):
     return x
 """,
     )
+
+
+def test_an_error_does_not_name_its_fix():
+    source = 'raise ValueError(f"partial-cast: {x} is pending", "no-such-fix: kept")\n'
+    assert_expected_inline(without_notes(source), """raise ValueError(f"{x} is pending", "no-such-fix: kept")\n""")

@@ -15,7 +15,7 @@ def fsdp_param_groups(module: FSDPModule) -> list[Any]:
 
 
 def resting_parameters(module: torch.nn.Module) -> list[torch.nn.Parameter]:
-    """Those that hold the gradients between steps, which `parameters()` hides while a module is unsharded."""
+    """Includes the sharded parameters, which FSDP hides while a module is unsharded."""
     params = list(module.parameters())
     for submodule in module.modules():
         if isinstance(submodule, FSDPModule):
