@@ -1,5 +1,7 @@
-from dtensor_fixes.patching.anchors import argument_of, call_of
+from dtensor_fixes.patching.anchors import argument_of, call_of, statement_calling
 from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_LOAD = "torch.distributed.checkpoint.state_dict:_load_optim_state_dict"
 
 FIX = Fix(
     id="flattened-full-state",
@@ -9,13 +11,10 @@ FIX = Fix(
         "The saved state is unflattened first, but the optimizer's own, into which it is sharded, is read with the "
         "same options and stays flat."
     ),
-    change="The optimizer's own state is read in the nested form.",
+    change="The optimizer's own state is read with flatten_optimizer_state_dict off, so that both have the same keys.",
     affected=Releases("2.9"),
     patches=(
-        Edit(
-            "torch.distributed.checkpoint.state_dict:_load_optim_state_dict",
-            "nested_like_the_saved_state",
-            replace=argument_of(call_of("_get_optim_state_dict"), 2),
-        ),
+        Edit(_LOAD, "nested_like_the_saved_state", replace=argument_of(call_of("_get_optim_state_dict"), 2)),
+        Edit(_LOAD, "note_nesting", before=statement_calling("_get_optim_state_dict")),
     ),
 )

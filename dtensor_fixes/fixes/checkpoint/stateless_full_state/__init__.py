@@ -1,4 +1,4 @@
-from dtensor_fixes.patching.anchors import assignment_to, statement_calling
+from dtensor_fixes.patching.anchors import assignment_to, branch_on, raise_of
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 _LOAD = "torch.distributed.checkpoint.state_dict:_load_optim_state_dict"
@@ -7,11 +7,20 @@ FIX = Fix(
     id="stateless-full-state",
     symptom="A full state dict does not load into an optimizer that keeps no state, such as SGD without momentum",
     errors=("Expected device to be set", "AssertionError"),
-    cause="The device to load onto is taken from the optimizer's state, and flattening loses a section that is empty.",
-    change="The parameters give the device, and the empty section is put back.",
+    cause=(
+        "The device to load onto is taken from the optimizer's state tensors, and there are none. The empty `state` "
+        "entry is also lost when the state dict is flattened and unflattened, and Optimizer.load_state_dict needs it."
+    ),
+    change="Without state tensors, the device is that of the parameters. The empty `state` entry is put back.",
     affected=Releases("2.9"),
     patches=(
-        Edit(_LOAD, "take_device_of_parameters", after=statement_calling("tree_map_only")),
+        Edit(_LOAD, "take_device_if_unset", Releases("2.9", "2.9"), replace=raise_of(using="device")),
+        Edit(
+            _LOAD,
+            "take_device_of_parameters",
+            Releases("2.10"),
+            replace=raise_of(using="AssertionError", without="optim_key", inside=branch_on("full_state_dict")),
+        ),
         Edit(_LOAD, "keep_empty_state", after=assignment_to("optim_state_dict", using="_unflatten_state_dict")),
     ),
 )

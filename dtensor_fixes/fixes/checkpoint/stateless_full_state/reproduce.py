@@ -7,7 +7,7 @@ from torch.distributed.checkpoint.state_dict import (
     set_optimizer_state_dict,
 )
 
-from dtensor_fixes.reproducers.harness import isolated
+from dtensor_fixes.reproducers.harness import assert_same, isolated
 
 
 @isolated()
@@ -17,3 +17,9 @@ def reproduce() -> None:
     resumed = torch.optim.SGD(model.parameters())
     set_optimizer_state_dict(model, resumed, saved, options=options)
     assert resumed.param_groups[0]["lr"] == 0.5, "silently wrong: learning rate"
+    assert not resumed.state, "plain SGD has state"
+
+    want = model.weight.detach() - 0.5
+    model.weight.grad = torch.ones(4, 4)
+    resumed.step()
+    assert_same(model.weight, want, "weight after a step")
