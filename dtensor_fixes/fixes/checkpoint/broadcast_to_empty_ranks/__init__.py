@@ -10,7 +10,9 @@ FIX = Fix(
         "Each rank takes an empty model state dict to mean that only the optimizers are loaded. With "
         "broadcast_from_rank0, that is what every rank but the first passes."
     ),
-    change="Rank 0 tells the others whether there is a model state dict, in one small broadcast.",
+    change=(
+        "With broadcast_from_rank0, rank 0 tells the others whether it has a model state dict, in one small broadcast."
+    ),
     affected=Releases("2.9"),
     patches=(
         Edit(

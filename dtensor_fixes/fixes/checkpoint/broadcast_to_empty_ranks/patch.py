@@ -1,16 +1,15 @@
-from typing import Any
-
 import torch.distributed as dist
+from torch.distributed.checkpoint.state_dict import StateDictOptions
 
 from dtensor_fixes.patching.effects import note_effect
 
 
-def as_rank0_decides(original: bool, options: Any) -> bool:
+def as_rank0_decides(original: bool, options: StateDictOptions | None) -> bool:
     return _agreed_optim_only(original, options)
 
 
-def _agreed_optim_only(optim_only: bool, options: Any) -> bool:
-    """With `broadcast_from_rank0`, what the other ranks pass says nothing about what is loaded."""
+def _agreed_optim_only(optim_only: bool, options: StateDictOptions | None) -> bool:
+    """With broadcast_from_rank0, only rank 0 knows whether the model is loaded."""
     if options is None or not options.broadcast_from_rank0:
         return optim_only
     decision = [optim_only]

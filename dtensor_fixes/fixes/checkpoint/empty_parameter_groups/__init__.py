@@ -18,7 +18,9 @@ FIX = Fix(
         "asked for the first parameter of each."
     ),
     change=(
-        "Empty groups are matched in order. A flattened state dict has nothing on them, so they keep their settings."
+        "The optimizer's empty groups take the settings of the saved empty groups, in order, also if the state dict "
+        "holds several optimizers. One that has no saved counterpart keeps its settings, as all do with a flattened "
+        "state dict, which has nothing on empty groups."
     ),
     affected=Releases("2.9"),
     reports=("ByteDance-Seed/VeOmni#878",),

@@ -9,12 +9,14 @@ FIX = Fix(
     symptom="An optimizer state dict that lacks a parameter fails with an opaque error, even with strict=False",
     errors=("KeyError", "float() argument must be a string or a real number, not 'dict'"),
     cause=(
-        "A flattened state dict is indexed by the names that the new optimizer has, and a group's settings are looked "
-        "up under its first parameter. A group that is new altogether is left with no settings."
+        "A flattened state dict is indexed by the names that the new optimizer has: a group's settings, for one, by "
+        "its first parameter, which may be new. In a nested state dict, a group that has only new parameters matches "
+        "no saved group, and is left with no settings."
     ),
     change=(
-        "With strict=True the error names what is missing. With strict=False a new parameter starts with no state, "
-        "and a setting that was not saved stays as it is."
+        "A group's settings are read under the first of its parameters that was saved. With strict=True, a missing "
+        "entry raises an error that names it. With strict=False it is skipped, so a setting that was not saved stays "
+        "as it is."
     ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#192224",),

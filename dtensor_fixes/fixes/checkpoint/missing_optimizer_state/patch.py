@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.distributed.checkpoint.state_dict import _PARAMS, _PG, _StateDictInfo
 
 from dtensor_fixes.patching.effects import note_effect
 
@@ -12,7 +13,7 @@ def skip_flattened_state(
     param: torch.Tensor,
     fqn: str,
     state_dict: dict[str, Any],
-    info: Any,
+    info: _StateDictInfo,
 ) -> None:
     if not optim.state[param]:
         next_iteration()
@@ -24,9 +25,9 @@ def skip_flattened_state(
 def prefer_saved_parameter(
     first_param_fqn: str, pg_state: list[dict[str, Any]], param_group: dict[str, Any], state_dict: dict[str, Any]
 ) -> None:
-    # Each saved parameter has the settings of its group, but the first one may be new.
-    for group_fqn in pg_state[-1]["params"]:
-        if any(f"param_groups.{group_fqn}.{setting}" in state_dict for setting in param_group):
+    # The settings are saved under each parameter, but the first may be new.
+    for group_fqn in pg_state[-1][_PARAMS]:
+        if any(f"{_PG}.{group_fqn}.{setting}" in state_dict for setting in param_group):
             if group_fqn != first_param_fqn:
                 note_effect("missing-optimizer-state", "set_optimizer_state_dict", f"'{first_param_fqn}' is new")
             first_param_fqn = group_fqn
@@ -40,15 +41,17 @@ def skip_flattened_setting(
     pg_state: list[dict[str, Any]],
     param_group: dict[str, Any],
     state_dict: dict[str, Any],
-    info: Any,
+    info: _StateDictInfo,
 ) -> None:
-    if f"param_groups.{first_param_fqn}.{k}" not in state_dict:
+    if f"{_PG}.{first_param_fqn}.{k}" not in state_dict:
         _refuse_if_strict(f"setting '{k}' for the group of parameter '{first_param_fqn}'", info)
         pg_state[-1][k] = param_group[k]
         next_iteration()
 
 
-def take_state_if_saved(original: Callable[[], None], fqn: str, optim_state_dict: dict[str, Any], info: Any) -> None:
+def take_state_if_saved(
+    original: Callable[[], None], fqn: str, optim_state_dict: dict[str, Any], info: _StateDictInfo
+) -> None:
     if fqn in optim_state_dict["state"]:
         original()
     else:
@@ -56,11 +59,12 @@ def take_state_if_saved(original: Callable[[], None], fqn: str, optim_state_dict
 
 
 def keep_settings_of_new_groups(optim: torch.optim.Optimizer, pg_state: list[dict[str, Any]]) -> None:
-    # Optimizer.load_state_dict replaces each group whole, so one with no saved parameter would lose its settings.
+    # Optimizer.load_state_dict replaces each group whole, so a group with no
+    # saved parameter would lose its settings.
     for own_group, group_to_load in zip(optim.param_groups, pg_state):
-        if group_to_load.keys() == {"params"}:
+        if group_to_load.keys() == {_PARAMS}:
             note_effect("missing-optimizer-state", "set_optimizer_state_dict", "a new group keeps its settings")
-            group_to_load.update(own_group, params=group_to_load["params"])
+            group_to_load.update(own_group, params=group_to_load[_PARAMS])
 
 
 def _has_flattened_state(flattened: dict[str, Any], fqn: str, own_state: dict[str, Any]) -> bool:
@@ -69,10 +73,10 @@ def _has_flattened_state(flattened: dict[str, Any], fqn: str, own_state: dict[st
     return any(f"{prefix}{name}" in flattened for name in own_state) or any(key.startswith(prefix) for key in flattened)
 
 
-def _refuse_if_strict(what: str, info: Any) -> None:
+def _refuse_if_strict(what: str, info: _StateDictInfo) -> None:
     note_effect("missing-optimizer-state", "set_optimizer_state_dict", f"there is no {what}")
     if info.strict:
         raise RuntimeError(
-            f"missing-optimizer-state: Missing optimizer {what} in checkpoint. Pass StateDictOptions(strict=False) to "
-            "load the rest."
+            f"missing-optimizer-state: Missing optimizer {what} in checkpoint. "
+            "Pass StateDictOptions(strict=False) to load the rest."
         )

@@ -7,7 +7,7 @@ from torch.distributed.checkpoint.state_dict import (
     set_optimizer_state_dict,
 )
 
-from dtensor_fixes.reproducers.harness import assert_same, isolated
+from dtensor_fixes.reproducers.harness import assert_same, isolated, refusal
 
 
 @isolated()
@@ -23,3 +23,18 @@ def reproduce() -> None:
     set_optimizer_state_dict(model, grown, get_optimizer_state_dict(model, optimizer, options=options), options=options)
     assert grown.param_groups[0]["lr"] == 0.5, "silently wrong: learning rate"
     assert_same(grown.state[model[1].weight]["exp_avg"], optimizer.state[model[1].weight]["exp_avg"], "first moment")
+
+    # A group that has only new parameters keeps its settings.
+    for flatten in (False, True):
+        options = StateDictOptions(flatten_optimizer_state_dict=flatten, strict=False)
+        saved = get_optimizer_state_dict(model, optimizer, options=options)
+        grown = torch.optim.Adam([{"params": layer.parameters()} for layer in model], lr=0.25)
+        set_optimizer_state_dict(model, grown, saved, options=options)
+        assert [group["lr"] for group in grown.param_groups] == [0.25, 0.5], "silently wrong: learning rates"
+
+    # With strict=True, the error names a missing setting.
+    options = StateDictOptions(flatten_optimizer_state_dict=True)
+    saved = get_optimizer_state_dict(model, optimizer, options=options)
+    saved = {key: value for key, value in saved.items() if not key.endswith(".eps")}
+    with refusal(RuntimeError, match="Missing optimizer setting 'eps'"):
+        set_optimizer_state_dict(model, optimizer, saved, options=options)

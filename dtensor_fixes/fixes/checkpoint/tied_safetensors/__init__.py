@@ -6,10 +6,13 @@ FIX = Fix(
     symptom="A model with tied weights cannot be saved as safetensors from the CPU",
     errors=("Some tensors share memory",),
     cause=(
-        "safetensors refuses two names for one storage. Tensors on a GPU are copied to the CPU one by one, which "
-        "parts them, but those that are on the CPU already are passed as they are."
+        "safetensors refuses tensors that share a storage. Tensors on a GPU are copied to the CPU one by one, which "
+        "separates them, but those that are on the CPU already are passed as they are."
     ),
-    change="Each further name of a storage is written from a copy, so the file is the one that a GPU would write.",
+    change=(
+        "A tensor whose storage has been seen under another name is cloned before it is written, so the file is the "
+        "one that a GPU would write."
+    ),
     affected=Releases("2.9"),
     patches=(
         Edit(

@@ -14,13 +14,14 @@ def reproduce() -> None:
     if importlib.util.find_spec("safetensors") is None or importlib.util.find_spec("numpy") is None:
         raise NotApplicable("safetensors or numpy is not installed")
     weight = torch.randn(6, 4)
-    loaded = {"embedding": torch.zeros(6, 4), "head": torch.zeros(6, 4)}
+    saved = {"embedding": weight, "head": weight, "flat": weight.view(-1), "untied": weight + 1}
+    loaded = {name: torch.zeros_like(tensor) for name, tensor in saved.items()}
     with tempfile.TemporaryDirectory() as folder:
         try:
             writer = dcp.HuggingFaceStorageWriter(folder)
-            dcp.save({"embedding": weight, "head": weight}, storage_writer=writer, no_dist=True)
+            dcp.save(saved, storage_writer=writer, no_dist=True)
         except dcp.CheckpointException as error:
             raise error.failures[0][0] from None
         dcp.load(loaded, storage_reader=dcp.HuggingFaceStorageReader(folder), no_dist=True)
     for name, tensor in loaded.items():
-        assert_same(tensor, weight, name)
+        assert_same(tensor, saved[name], name)

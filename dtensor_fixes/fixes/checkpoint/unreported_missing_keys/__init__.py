@@ -13,9 +13,9 @@ FIX = Fix(
         "rank 0 alone raises, and leaves the others waiting."
     ),
     change=(
-        "load_state_dict gets only what was given, so every rank reports the missing keys, or raises with "
-        "strict=True. That does not raise for a second name of a tied weight, or with ignore_frozen_params for a "
-        "frozen one, where stock does not."
+        "load_state_dict gets only what was given, so every rank reports the missing keys, or raises with strict=True. "
+        "A strict load without broadcast_from_rank0 still accepts a tied weight under one of its names, and with "
+        "ignore_frozen_params the absence of a frozen one."
     ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#153350",),
