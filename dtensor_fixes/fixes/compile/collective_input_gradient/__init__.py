@@ -1,5 +1,7 @@
-from dtensor_fixes.patching.anchors import assignment_to
+from dtensor_fixes.patching.anchors import assignment_to, branch_on
 from dtensor_fixes.patching.record import Edit, Fix, Releases
+
+_PROCESS_INPUTS = "torch._functorch._aot_autograd.frontend_utils:process_inputs"
 
 FIX = Fix(
     id="collective-input-gradient",
@@ -11,20 +13,23 @@ FIX = Fix(
         "the input seems to need no gradient, and the layers before it, such as the embedding, get none."
     ),
     change=(
-        "The example input requires a gradient, and is a leaf, exactly if the wrapper does and is. From 2.14, where "
-        "Dynamo guards only the wrapped tensor, it also guards the wrapper's requires_grad."
+        "The example input that AOTAutograd traces with takes requires_grad and is_leaf from the wrapper. Dynamo "
+        "guards on the wrapper's requires_grad, so that a graph traced for a frozen input is not reused for one that "
+        "is trained."
     ),
     affected=Releases("2.12"),
     reports=("pytorch/pytorch#191113",),
     patches=(
+        Edit(_PROCESS_INPUTS, "keep_state_and_symbols", Releases("2.12", "2.13"), after=assignment_to("flat_args[i]")),
         Edit(
-            "torch._functorch._aot_autograd.frontend_utils:process_inputs",
+            _PROCESS_INPUTS,
             "keep_autograd_state",
-            after=assignment_to("flat_args[i]"),
+            Releases("2.14"),
+            before=branch_on("tracing_context", without="tensor_to_context", inside=branch_on("resolved_arg")),
         ),
         Edit(
             "torch._dynamo.variables.builder:VariableBuilder.wrap_tensor",
-            "guard_requires_grad",
+            f"{__name__}.guard:guard_requires_grad",
             Releases("2.14"),
             after=assignment_to("is_polymorphic_act"),
         ),

@@ -8,7 +8,11 @@ FIX = Fix(
     symptom="wait() detaches the result of a collective, and local_map loses the gradient of such an input",
     silent=True,
     cause="wait() returns the tensor that the AsyncCollectiveTensor wraps. Autograd knows only the wrapper.",
-    change="The result still shares its memory, and passes its gradient on to the wrapper.",
+    change=(
+        "Where the wrapper needs a gradient, wait() goes through an autograd function whose backward is the identity. "
+        "The result still shares the wrapped tensor's memory. numpy() waits outside autograd, so that it keeps "
+        "working."
+    ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#151240",),
     patches=(
