@@ -1,21 +1,22 @@
-from dtensor_fixes.patching.anchors import branch_on
+from dtensor_fixes.patching.anchors import statement_calling
 from dtensor_fixes.patching.record import Edit, Fix, Releases
 
 FIX = Fix(
     id="global-shape-guard",
-    symptom="A compiled function is reused for a DTensor of another shape, if this rank's shard has the same",
+    symptom="A compiled function is reused for a DTensor of another global shape, if the local shape is the same",
     silent=True,
     cause=(
-        "Dynamo guards on the local tensor, and on the spec without its shape. Seven rows and eight leave the first "
-        "of two ranks with four, so it runs the graph for seven, with its divisors, padding and result shapes."
+        "Dynamo guards on the local tensor, and on the spec without its shape. With two ranks, the first holds four "
+        "rows of a tensor of seven and of a tensor of eight. Given eight, it runs the graph for seven, with the wrong "
+        "divisors, padding and result shapes."
     ),
-    change="The DTensor itself is guarded on too, as any other tensor is.",
+    change="A sharded DTensor also gets the guard that any other tensor gets, which covers its global shape.",
     affected=Releases("2.10"),
     patches=(
         Edit(
             "torch._dynamo.variables.builder:VariableBuilder.wrap_tensor",
             "guard_on_global_shape",
-            before=branch_on("is_dtensor", inside=branch_on("is_traceable_wrapper_subclass")),
+            before=statement_calling("install_guard", using="DTENSOR_SPEC_MATCH"),
         ),
     ),
 )

@@ -7,7 +7,7 @@ FIX = Fix(
     id="precompile-cache-tag",
     symptom="With TORCH_CACHING_PRECOMPILE=1, a run loads what was compiled under another cache_key_tag",
     silent=True,
-    cause="Dynamo's precompile cache finds a function by its name and its line alone.",
+    cause="The key of Dynamo's precompile cache is made from the function's qualified name and first line alone.",
     change="The key includes torch.compiler.config.cache_key_tag, as those of Inductor and AOTAutograd do.",
     affected=Releases("2.9"),
     patches=(

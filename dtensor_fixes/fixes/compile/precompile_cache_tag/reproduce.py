@@ -18,3 +18,7 @@ def reproduce() -> None:
             assert DynamoCache.load(function) is not None, "the package was not saved"
         with torch.compiler.config.patch(cache_key_tag="second"):
             assert DynamoCache.load(function) is None, "loaded what was compiled under another tag"
+        with torch.compiler.config.patch(cache_key_tag=""):
+            assert DynamoCache.load(function) is None, "loaded a tagged package without a tag"
+        with torch.compiler.config.patch(cache_key_tag="first"):
+            assert DynamoCache.load(function) is not None, "the package is lost"

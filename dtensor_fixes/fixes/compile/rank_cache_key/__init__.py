@@ -8,12 +8,13 @@ FIX = Fix(
     symptom="Where ranks share a cache folder, one runs the graph that another compiled, with the wrong offsets",
     silent=True,
     cause=(
-        "Tracing through a DTensor writes the rank's offsets, sizes and process groups into the graph. Dynamo's "
-        "precompile cache, and from 2.12 AOTAutograd's, find that graph by what is the same on every rank."
+        "Tracing through a DTensor writes the rank's offsets, sizes and process groups into the graph, but the key "
+        "under which that graph is cached is the same on every rank."
     ),
     change=(
-        "AOTAutograd's key of a graph with a DTensor includes the rank, as does every precompile key of a distributed "
-        "job, except under compile_on_one_rank. A restart finds each rank's own entry."
+        "AOTAutograd's key includes the rank if the graph uses a DTensor. Dynamo's precompile key is needed before "
+        "that is known, so it includes the rank in every job of several ranks, from the RANK variable if there is no "
+        "process group yet. Neither does under compile_on_one_rank. A restart finds each rank's own entry."
     ),
     affected=Releases("2.10"),
     reports=("pytorch/pytorch#188390",),

@@ -38,12 +38,13 @@ def _rank_suffix() -> str:
 
 
 def _rank_compiled_for() -> int | None:
-    """None if what is compiled here serves every process of the job."""
+    """This process's rank, or None if what it compiles serves the whole job."""
     if compiles_for_every_rank():
         return None
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank() if dist.get_world_size() > 1 else None
-    # A decorator runs before the group exists, and must find what is saved later.
+    # As a decorator, torch.compile looks a package up before the process group
+    # exists. It must use the key that the package is saved under later.
     rank = os.environ.get("RANK", "")
     if rank.isdecimal() and os.environ.get("WORLD_SIZE") != "1":
         return int(rank)

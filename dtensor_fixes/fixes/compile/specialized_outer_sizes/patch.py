@@ -9,7 +9,8 @@ from dtensor_fixes.patching.effects import note_effect
 def compare_without_guard(
     a: Any, tensor_attrs: list[str], outer_metadata: Any, metadata_fn: Callable[..., Any]
 ) -> None:
-    # A guard could specialize a DTensor's sizes, which have been counted as symbols.
+    # A DTensor's symbolic sizes have already been counted as outputs of the graph.
+    # The guard below could specialize them, which would make that count wrong.
     if tensor_attrs == ["_local_tensor"]:
         same = sym_eq(outer_metadata, tuple(metadata_fn(a._local_tensor)))
         if not statically_known_true(same):

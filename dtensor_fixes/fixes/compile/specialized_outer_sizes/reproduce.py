@@ -16,3 +16,5 @@ def reproduce() -> None:
     replicated = compiled(lambda t: DTensor.from_local(t * 1, mesh, [Replicate()]), dynamic=True)(x)
     result = compiled(lambda t, w: F.linear(t, w))(replicated, distribute_tensor(weight, mesh, [Shard(0)]))
     assert_same(result.full_tensor(), F.linear(x, weight))
+    result.full_tensor().sum().backward()
+    assert_same(x.grad, weight.sum(0).expand(3, 5, 4), "gradient")

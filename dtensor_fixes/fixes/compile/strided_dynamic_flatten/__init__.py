@@ -9,11 +9,11 @@ FIX = Fix(
     errors=("symbolic _StridedShard split_factor",),
     cause=(
         "The flattened dimension becomes a _StridedShard whose split factor is the batch size. A placement holds an "
-        "int, and a backed SymInt is refused; 2.12 converted it."
+        "int, so a backed SymInt is refused."
     ),
     change=(
-        "The dimensions that make up the factor are specialized, with a guard. The sharded dimension itself stays "
-        "dynamic."
+        "The backed sizes that multiply to the split factor are specialized, with a guard, so a new batch size "
+        "recompiles. No guard is added on the sharded dimension itself."
     ),
     affected=Releases("2.13"),
     patches=(

@@ -13,8 +13,9 @@ FIX = Fix(
         "not brought into line either."
     ),
     change=(
-        "Both places derive the flag from the flattened shard order, which a strided spec has exactly when the flag "
-        "is off."
+        "__tensor_unflatten__ turns the flag off if a shard order was flattened, since a strided spec has one exactly "
+        "when the flag is off. __coerce_same_metadata_as_tangent__ gives a strided gradient the traced shard order and "
+        "the flag that goes with it."
     ),
     affected=Releases("2.12"),
     patches=(

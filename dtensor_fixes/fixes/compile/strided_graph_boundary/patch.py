@@ -3,14 +3,19 @@ from typing import Any
 
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor._api import DTensor
-from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
-from torch.distributed.tensor.placement_types import _StridedShard
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrder, TensorMeta
+from torch.distributed.tensor.placement_types import Placement, _StridedShard
 
 from dtensor_fixes.patching.effects import note_effect
 from dtensor_fixes.sharding.strided_layout import has_strided_shard
 
 
-def keep_shard_order(mesh: DeviceMesh, placements: Any, unflatten_tensor_meta: TensorMeta, shard_order: Any) -> Any:
+def keep_shard_order(
+    mesh: DeviceMesh,
+    placements: tuple[Placement, ...],
+    unflatten_tensor_meta: TensorMeta,
+    shard_order: ShardOrder | None,
+) -> DTensorSpec:
     # A strided spec has a shard order exactly when the flag is off.
     return DTensorSpec(
         mesh,
@@ -21,7 +26,7 @@ def keep_shard_order(mesh: DeviceMesh, placements: Any, unflatten_tensor_meta: T
     )
 
 
-def note_kept_order(placements: Any, shard_order: Any) -> None:
+def note_kept_order(placements: tuple[Placement, ...], shard_order: ShardOrder | None) -> None:
     if shard_order is not None and has_strided_shard(placements):
         note_effect(
             "strided-graph-boundary", "torch.compile", f"{placements} keeps its order across the edge of a graph"
@@ -29,11 +34,14 @@ def note_kept_order(placements: Any, shard_order: Any) -> None:
 
 
 def match_shard_order(original: DTensor, flatten_spec: Any) -> DTensor:
-    return _relabelled(original, shard_order=flatten_spec[2])
+    return _relabel_strided_tangent(original, shard_order=flatten_spec[2])
 
 
-def _relabelled(tangent: DTensor, shard_order: Any) -> DTensor:
-    """The placements alone decide which rows a strided shard holds."""
+def _relabel_strided_tangent(tangent: DTensor, shard_order: ShardOrder | None) -> DTensor:
+    """Gives a strided tangent, in place, the shard order that was traced.
+
+    No data moves: the placements alone decide which rows a strided shard holds.
+    """
     if any(isinstance(p, _StridedShard) for p in tangent.placements):
         tangent._spec = dataclasses.replace(
             tangent._spec, shard_order=shard_order, use_strided_shard_as_shard_order=shard_order is None
