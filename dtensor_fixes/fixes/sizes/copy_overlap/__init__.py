@@ -10,8 +10,9 @@ FIX = Fix(
         "the real copy_ to raise. Functionalization removes that copy_, so nothing is left to refuse the write."
     ),
     change=(
-        "State eager's overlap rule as a symbolic condition and pass it to torch._check. A certain overlap is refused "
-        "while tracing, a safe layout adds nothing, and any other becomes a runtime assertion."
+        "The meta kernel states eager's overlap rule as a symbolic condition and passes it to torch._check. A certain "
+        "overlap is refused while tracing, a safe layout adds nothing to the graph, and any other becomes a runtime "
+        "assertion."
     ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#122477",),

@@ -9,7 +9,10 @@ FIX = Fix(
         "The decomposition of split guards on ceil(length / split_size). The shape solver cannot reduce that to 1 "
         "when split_size is the length itself, and the guard then violates the range given to mark_dynamic."
     ),
-    change="Return one view of the whole tensor, before any division, when the length is statically known to fit.",
+    change=(
+        "If the length is statically known to be at most split_size, or split_size is max(length, 1), the "
+        "decomposition returns one view of the whole tensor before it divides."
+    ),
     affected=Releases("2.9"),
     patches=(Edit("torch._decomp.decompositions:split", "return_one_chunk", after=assignment_to("dim_size")),),
 )

@@ -9,7 +9,10 @@ FIX = Fix(
         "Inductor does not use the decomposition of split. Its lowering counts the chunks again, with the same "
         "guard on ceil(length / split_size)."
     ),
-    change="The count is 1, without a guard, when the length is statically known to fit.",
+    change=(
+        "The lowering takes the count to be 1, without a guard, if the length is statically known to be at most "
+        "split_size, or split_size is max(length, 1)."
+    ),
     affected=Releases("2.9"),
     patches=(Edit("torch._inductor.lowering:split", "count_one_chunk", replace=value_of(assignment_to("chunks"))),),
     # The decomposition has guarded before the lowering runs.

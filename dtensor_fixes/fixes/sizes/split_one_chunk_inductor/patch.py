@@ -10,10 +10,10 @@ def count_one_chunk(original: int, x_size: sympy.Expr, sizes: sympy.Expr) -> int
 
 
 def _fits_one_chunk(length: sympy.Expr, split_size: sympy.Expr) -> bool:
-    """Counting the chunks of a split guards even if there is provably one."""
+    """Whether a split provably gives one chunk. Adds no guard."""
     sizevars = V.graph.sizevars
     fits = sizevars.statically_known_leq(length, split_size)
-    # The solver cannot order max(length, 1) against length.
+    # The solver cannot prove length <= max(length, 1).
     is_whole = sizevars.statically_known_equals(split_size, Max(length, sympy.S.One))
     if (fits or is_whole) and sympy.sympify(length).free_symbols:
         note_effect("split-one-chunk-inductor", "aten.split", f"a length of {length} is one chunk, without a guard")

@@ -9,10 +9,14 @@ FIX = Fix(
     symptom="Inductor does not compile bmm, or unfused attention, on a CPU if a matrix has a data-dependent size",
     errors=(GUARD_ERROR,),
     cause=(
-        "To choose the layout of an operand that it has yet to compute, the lowering asks whether a size is 1 and "
-        "compares strides with sizes. To keep the order of unbacked strides, Inductor asks for their values."
+        "To choose the layout of an operand that it has yet to compute, tuned_bmm compares strides and sizes, which "
+        "guards. FlexibleLayout.same_ordered asks for the values of strides in order to sort them. Neither has an "
+        "answer for an unbacked size."
     ),
-    change="Where there is no answer, make the operand contiguous, and order the strides as at a typical size.",
+    change=(
+        "tuned_bmm uses guard_or_false, so an operand whose layout cannot be decided is made contiguous. same_ordered "
+        "sorts by estimates of the strides, which is safe because its buffer may have any layout."
+    ),
     affected=Releases("2.9"),
     patches=(
         Edit("torch._inductor.kernel.bmm:tuned_bmm", "prefer_known_layouts", replace=return_of(using="sizes strides")),

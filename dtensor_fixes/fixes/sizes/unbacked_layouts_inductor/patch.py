@@ -12,7 +12,7 @@ _TYPICAL_SIZE = 8192
 
 
 def prefer_known_layouts(sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
-    # contiguous on one of the last two dims, as far as is known without the data
+    # Known to be contiguous on one of the last two dims.
     for inner, outer in ((-1, -2), (-2, -1)):
         if any(map(is_undecided, [strides[inner] == 1, sizes[outer] == 1, strides[outer] >= sizes[inner]])):
             note_effect("unbacked-layouts-inductor", "aten.bmm", "a data-dependent layout is chosen without a guard")

@@ -1,7 +1,12 @@
 import os
 import shutil
+from types import SimpleNamespace
 
 import torch
+from torch._inductor.ir import FlexibleLayout
+from torch._inductor.sizevars import SizeVarAllocator
+from torch._inductor.virtualized import V
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, compiled, isolated
 
@@ -19,3 +24,10 @@ def reproduce() -> None:
     for count in (3, 1, 0):
         keep = torch.arange(5) < count
         assert_same(call(x, weight, keep), program(x, weight, keep))
+
+    # A channels-last order is kept if the strides have an unbacked size.
+    shape_env = ShapeEnv()
+    width = shape_env.create_unbacked_symint().node.expr
+    with V.set_graph_handler(SimpleNamespace(sizevars=SizeVarAllocator(shape_env))):
+        strides = FlexibleLayout.same_ordered([2, 3, 4, width], [24 * width, 1, 6 * width, 6])
+    assert list(strides) == [12 * width, 1, 3 * width, 3], f"silently wrong: strides {strides}"
