@@ -14,9 +14,9 @@ FIX = Fix(
         "no saved group, and is left with no settings."
     ),
     change=(
-        "A group's settings are read under the first of its parameters that was saved. With strict=True, a missing "
-        "entry raises an error that names it. With strict=False it is skipped, so a setting that was not saved stays "
-        "as it is."
+        "In a flattened state dict, a group's settings are read under the first of its parameters that was saved. A "
+        "missing entry raises an error that names it, or with strict=False stays as it is. In a nested state dict, a "
+        "group that has only new parameters keeps its settings."
     ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#192224",),

@@ -11,7 +11,10 @@ FIX = Fix(
         "The device to load onto is taken from the optimizer's state tensors, and there are none. The empty `state` "
         "entry is also lost when the state dict is flattened and unflattened, and Optimizer.load_state_dict needs it."
     ),
-    change="Without state tensors, the device is that of the parameters. The empty `state` entry is put back.",
+    change=(
+        "Without state tensors, the device is that of the parameters. The empty `state` entry is put back. Saved "
+        "state that the optimizer has no place for is still refused, on all ranks."
+    ),
     affected=Releases("2.9"),
     patches=(
         Edit(_LOAD, "take_device_if_unset", Releases("2.9", "2.9"), replace=raise_of(using="device")),

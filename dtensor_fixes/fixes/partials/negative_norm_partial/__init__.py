@@ -6,11 +6,11 @@ _POWER = return_of(using="tensor norm_type", without="abs")
 
 FIX = Fix(
     id="negative-norm-partial",
-    symptom="A negative number stacked with a pending norm, or a norm times a negative number, loses its sign",
+    symptom="A negative term of a pending norm, such as a number that is stacked with one, loses its sign",
     silent=True,
     cause=(
-        "A norm partial is reduced by raising its terms to the norm's order, adding them and taking the root. Ops "
-        "that scale one, or convert a replicated value to one, can make the terms negative."
+        "A norm partial is reduced by raising its terms to the norm's order, adding them and taking the root. An op "
+        "that converts a replicated value to one, or scales one and leaves it pending, can make the terms negative."
     ),
     change="Both powers keep the sign of their argument. Norms are unchanged, and no collective is added.",
     affected=Releases("2.9"),

@@ -22,7 +22,7 @@ def signed_root(self: Any, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _signed_pow(tensor: torch.Tensor, exponent: float) -> torch.Tensor:
-    """A power that keeps the sign of a real argument, such as that of `norm * -2`.
+    """A power that keeps the sign of a real argument.
 
     All ranks' terms of one element have the same sign, so it survives their sum.
     """

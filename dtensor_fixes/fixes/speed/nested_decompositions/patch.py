@@ -8,7 +8,7 @@ Candidate = tuple[Placement | None]
 
 
 def try_only_given(op_schema: OpSchema, mesh: DeviceMesh, candidate_placements: list[Candidate]) -> None:
-    # Only the mesh that decompositions are traced on has no process group.
+    # Decompositions are traced on a mesh of one rank that has no process group.
     # A plan that redistributes is rejected there, whichever it is.
     if mesh.size() == 1 and not getattr(mesh, "_dim_group_names", None):
         candidate_placements = _given_or_replicated(op_schema, candidate_placements)
