@@ -6,10 +6,11 @@ import ast
 import re
 from collections.abc import Iterator
 
-from dtensor_fixes._process import CATALOG
 from dtensor_fixes.patching.places import code_of
 
 _RECORDERS = ("dtensor_fixes.patching.effects", "dtensor_fixes.sharding.effects")
+# As in "partial-cast: this cast ...".
+_LEADING_ID = re.compile(r'(?<=")[a-z0-9]+(?:-[a-z0-9]+)+: ')
 
 
 def without_notes(text: str) -> str:
@@ -25,8 +26,7 @@ def without_notes(text: str) -> str:
             start -= 1
         is_whole_function = any(statement in node.body[-1:] and len(code_of(node)) == 1 for node in functions)
         lines[start : statement.end_lineno] = ["    pass\n"] if is_whole_function else []
-    ids = "|".join(fix.id for fix in CATALOG)
-    return re.sub(f'(?<=")(?:{ids}): ', "", "".join(lines))
+    return _LEADING_ID.sub("", "".join(lines))
 
 
 def _notes_in(node: ast.AST, recorders: set[str]) -> Iterator[ast.stmt | ast.expr]:

@@ -34,5 +34,5 @@ def repaired(x):
 
 
 def test_an_error_does_not_name_its_fix():
-    source = 'raise ValueError(f"partial-cast: {x} is pending", "no-such-fix: kept")\n'
-    assert_expected_inline(without_notes(source), """raise ValueError(f"{x} is pending", "no-such-fix: kept")\n""")
+    source = 'raise ValueError(f"partial-cast: {x} is pending", "note: kept")\n'
+    assert_expected_inline(without_notes(source), """raise ValueError(f"{x} is pending", "note: kept")\n""")
