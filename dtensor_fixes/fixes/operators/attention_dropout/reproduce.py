@@ -30,4 +30,4 @@ def reproduce() -> None:
         attend = torch.ops.aten._scaled_dot_product_efficient_attention
         out = attend(value.detach(), value.detach(), value, None, True, 0.5)[0]
         out.backward(distribute_tensor(ones, mesh, [Shard(1)]))
-    assert_same(value.grad, out.full_tensor().detach(), "the gradient of the values, which is the mask")
+    assert_same(value.grad.full_tensor(), out.full_tensor().detach(), "the values' gradient, which is the mask")
