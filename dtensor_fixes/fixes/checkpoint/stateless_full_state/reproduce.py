@@ -1,5 +1,7 @@
 """Plain SGD resumes from a full state dict with its learning rate."""
 
+import importlib.util
+
 import torch
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
@@ -24,10 +26,11 @@ def reproduce() -> None:
     resumed.step()
     assert_same(model.weight, want, "weight after a step")
 
-    # Momentum would reach rank 0 alone.
-    with_momentum = torch.optim.SGD(model.parameters(), momentum=0.9)
-    with_momentum.step()
-    saved = get_optimizer_state_dict(model, with_momentum, options=options)
-    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
-    with refusal(RuntimeError, match="no state to load 'state.weight.momentum_buffer' into"):
-        set_optimizer_state_dict(model, resumed, {} if torch.distributed.get_rank() else saved, options=options)
+    if importlib.util.find_spec("numpy") is not None:  # for the broadcast of objects
+        # Momentum would reach rank 0 alone.
+        with_momentum = torch.optim.SGD(model.parameters(), momentum=0.9)
+        with_momentum.step()
+        saved = get_optimizer_state_dict(model, with_momentum, options=options)
+        options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+        with refusal(RuntimeError, match="no state to load 'state.weight.momentum_buffer' into"):
+            set_optimizer_state_dict(model, resumed, {} if torch.distributed.get_rank() else saved, options=options)
