@@ -239,17 +239,11 @@ def test_no_initial_state_stands_in_for_what_another_rank_or_optimizer_has():
     assert get_optimizer_state_dict(model, [first, second])["state"][own]["exp_avg"].all()
 
 
-@pytest.mark.parametrize("flatten", [False, True])
-@isolated(gloo=2)
-def test_momentum_is_not_loaded_into_an_optimizer_that_has_no_place_for_it(flatten):
-    model = fully_shard(torch.nn.Linear(4, 4), mesh=make_mesh(2))
-    trained = optim.SGD(model.parameters(), momentum=0.9)
-    model(torch.ones(2, 4)).sum().backward()
-    trained.step()
-    trained.zero_grad()
-    for broadcast in (False, True):
-        common = {"full_state_dict": True, "flatten_optimizer_state_dict": flatten}
-        saved = get_optimizer_state_dict(model, trained, options=StateDictOptions(**common, cpu_offload=broadcast))
-        options = StateDictOptions(**common, broadcast_from_rank0=broadcast)
-        with pytest.raises(RuntimeError, match="stateless-full-state: The optimizer has no state to load"):
-            set_optimizer_state_dict(model, optim.SGD(model.parameters()), saved, options=options)
+@pytest.mark.parametrize("is_full", [False, True])
+@isolated()
+def test_each_part_of_a_split_group_gets_the_saved_settings(is_full):
+    model, options = three_layers(), StateDictOptions(full_state_dict=is_full)
+    saved = get_optimizer_state_dict(model, optim.Adam(model.parameters(), lr=0.25), options=options)
+    split = optim.Adam([{"params": layer.parameters()} for layer in model], lr=0.5)
+    set_optimizer_state_dict(model, split, saved, options=options)
+    assert [group["lr"] for group in split.param_groups] == [0.25, 0.25, 0.25]

@@ -16,7 +16,8 @@ FIX = Fix(
     change=(
         "In a flattened state dict, a group's settings are read under the first of its parameters that was saved. A "
         "missing entry raises an error that names it, or with strict=False stays as it is. In a nested state dict, a "
-        "group that has only new parameters keeps its settings."
+        "group that has only new parameters keeps its settings, and each part of a group that was split gets the saved "
+        "ones."
     ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#192224",),
@@ -25,6 +26,6 @@ FIX = Fix(
         Edit(_UNFLATTEN, "prefer_saved_parameter", after=assignment_to("first_param_fqn")),
         Edit(_UNFLATTEN, "skip_flattened_setting", before=assignment_to("value", using="first_param_fqn")),
         Edit(_SPLIT, "take_state_if_saved", Releases("2.9", "2.9"), replace=assignment_to("state[fqn]")),
-        Edit(_SPLIT, "keep_settings_of_new_groups", before=return_of(inside=TOP_LEVEL)),
+        Edit(_SPLIT, "settle_unmatched_groups", before=return_of(inside=TOP_LEVEL)),
     ),
 )

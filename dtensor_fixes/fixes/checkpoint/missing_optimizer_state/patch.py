@@ -58,13 +58,25 @@ def take_state_if_saved(
         _refuse_if_strict(f"state for parameter '{fqn}'", info)
 
 
-def keep_settings_of_new_groups(optim: torch.optim.Optimizer, pg_state: list[dict[str, Any]]) -> None:
-    # Optimizer.load_state_dict replaces each group whole, so a group with no
-    # saved parameter would lose its settings.
+def settle_unmatched_groups(
+    optim: torch.optim.Optimizer, optim_state_dict: dict[str, Any], pg_state: list[dict[str, Any]]
+) -> None:
+    # Optimizer.load_state_dict replaces each group whole, so a group that no
+    # saved one was mapped to would lose its settings.
     for own_group, group_to_load in zip(optim.param_groups, pg_state):
         if group_to_load.keys() == {_PARAMS}:
-            note_effect("missing-optimizer-state", "set_optimizer_state_dict", "a new group keeps its settings")
-            group_to_load.update(own_group, params=group_to_load[_PARAMS])
+            note_effect("missing-optimizer-state", "set_optimizer_state_dict", "a group matches no saved group")
+            settings = _saved_group_of(group_to_load[_PARAMS], optim_state_dict) or own_group
+            group_to_load.update(settings, params=group_to_load[_PARAMS])
+
+
+def _saved_group_of(fqns: list[str], optim_state_dict: dict[str, Any]) -> dict[str, Any] | None:
+    """The group of the first parameter that was saved. One that has been split since is mapped to its last part."""
+    for fqn in fqns:
+        for group in optim_state_dict[_PG]:
+            if fqn in group[_PARAMS]:
+                return group
+    return None
 
 
 def _has_flattened_state(flattened: dict[str, Any], fqn: str, own_state: dict[str, Any]) -> bool:

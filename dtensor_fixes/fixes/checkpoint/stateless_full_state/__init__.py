@@ -12,18 +12,19 @@ FIX = Fix(
         "entry is also lost when the state dict is flattened and unflattened, and Optimizer.load_state_dict needs it."
     ),
     change=(
-        "Without state tensors, the device is that of the parameters. The empty `state` entry is put back. Saved "
-        "state that the optimizer has no place for is still refused, on all ranks."
+        "Without state tensors, the device is that of the parameters. The empty `state` entry is put back. The "
+        "optimizer gets the saved groups and any saved state, and refuses groups that do not match its own."
     ),
     affected=Releases("2.9"),
     patches=(
-        Edit(_LOAD, "take_device_if_unset", Releases("2.9", "2.9"), replace=raise_of(using="device")),
+        Edit(_LOAD, "load_without_state_if_no_device", Releases("2.9", "2.9"), replace=raise_of(using="device")),
         Edit(
             _LOAD,
-            "take_device_of_parameters",
+            "load_without_state",
             Releases("2.10"),
             replace=raise_of(using="AssertionError", without="optim_key", inside=branch_on("full_state_dict")),
         ),
-        Edit(_LOAD, "keep_empty_state", after=assignment_to("optim_state_dict", using="_unflatten_state_dict")),
+        Edit(_LOAD, "complete_state_dict", after=assignment_to("optim_state_dict", using="_unflatten_state_dict")),
     ),
+    requires=("broadcast-load-errors", "frozen-parameter-state"),
 )

@@ -1,55 +1,42 @@
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch.distributed._state_dict_utils import _flatten_state_dict
-from torch.distributed.checkpoint.state_dict import _PARAMS, _STATE, _StateDictInfo
+from torch.distributed.checkpoint.state_dict import _PARAMS, _PG, _STATE
 
 from dtensor_fixes.patching.effects import note_effect
 
 
-def take_device_of_parameters(
-    optim: torch.optim.Optimizer, state_dict: dict[str, Any], info: _StateDictInfo, device: torch.device | None
+def load_without_state(
+    optim: torch.optim.Optimizer,
+    optim_state_dict: dict[str, Any],
+    local_state_dict: dict[str, Any],
+    device: torch.device | None,
 ) -> None:
     # An optimizer such as plain SGD has no state tensors.
-    _check_no_state_is_lost(optim, state_dict, info)
     device = _device_of_parameters(optim)
+    # Under the saved groups, its own would hide from load_state_dict that the two differ.
+    optim_state_dict = _with_names_of(local_state_dict.pop(_PG), optim_state_dict)
 
 
-def take_device_if_unset(
-    optim: torch.optim.Optimizer, state_dict: dict[str, Any], info: _StateDictInfo, device: torch.device | None
+def load_without_state_if_no_device(
+    optim: torch.optim.Optimizer,
+    optim_state_dict: dict[str, Any],
+    local_state_dict: dict[str, Any],
+    device: torch.device | None,
 ) -> None:
     if device is None:
-        _check_no_state_is_lost(optim, state_dict, info)
         device = _device_of_parameters(optim)
+        optim_state_dict = _with_names_of(local_state_dict.pop(_PG), optim_state_dict)
 
 
-def keep_empty_state(optim_state_dict: dict[str, Any]) -> None:
+def complete_state_dict(optim_state_dict: dict[str, Any]) -> None:
+    if _PG not in optim_state_dict:
+        raise RuntimeError(
+            "stateless-full-state: This rank has no optimizer state dict to load. "
+            "Pass it on every rank, or on rank 0 with broadcast_from_rank0=True."
+        )
     # Flattening drops an empty dict.
     optim_state_dict.setdefault(_STATE, {})
-
-
-def _check_no_state_is_lost(optim: torch.optim.Optimizer, state_dict: dict[str, Any], info: _StateDictInfo) -> None:
-    """Saved state is only broadcast and sharded into state that the optimizer has."""
-    # Optimizer.state_dict() numbers the parameters.
-    names = [name for name in state_dict.get(_STATE, ()) if isinstance(name, int)]
-    for group in optim.param_groups:
-        for param in group[_PARAMS]:
-            if not optim.state.get(param):
-                names += info.fqn_param_mapping[param]
-    prefixes = tuple(f"{_STATE}.{name}." for name in names)
-    saved, _ = _flatten_state_dict(state_dict)
-    lost = [key for key in saved if key.startswith(prefixes) and saved[key] is not None]
-    if info.broadcast_from_rank0:
-        of_rank0 = [lost]
-        dist.broadcast_object_list(of_rank0, src=0)
-        [lost] = of_rank0
-    if lost:
-        raise RuntimeError(
-            f"stateless-full-state: The optimizer has no state to load '{lost[0]}' into. "
-            "Create it with the settings that it was saved with, such as momentum, "
-            "and load it while the parameters have no gradients."
-        )
 
 
 def _device_of_parameters(optim: torch.optim.Optimizer) -> torch.device:
@@ -58,3 +45,16 @@ def _device_of_parameters(optim: torch.optim.Optimizer) -> torch.device:
         if group[_PARAMS]:
             return group[_PARAMS][0].device
     return torch.device("cpu")
+
+
+def _with_names_of(own_groups: list[dict[str, Any]], saved: dict[str, Any]) -> dict[str, Any]:
+    """Optimizer.state_dict() numbers the parameters, but state is sharded by their names."""
+    if _PG not in saved:
+        return saved
+    own_names = [name for group in own_groups for name in group[_PARAMS]]
+    saved_keys = [key for group in saved[_PG] for key in group[_PARAMS]]
+    names = dict(zip(saved_keys, own_names))
+    return {
+        _STATE: {names[key]: state for key, state in saved[_STATE].items() if key in names},
+        _PG: [{**group, _PARAMS: [names.get(key, key) for key in group[_PARAMS]]} for group in saved[_PG]],
+    }
