@@ -1,5 +1,6 @@
-"""A full optimizer state dict loads on every rank, or raises on every rank."""
+"""A full optimizer state dict reaches every rank, and one that does not fit leaves no rank waiting."""
 
+import copy
 import itertools
 
 import pytest
@@ -77,14 +78,62 @@ def test_plain_sgd_refuses_the_empty_state_dict_that_offloading_gives_most_ranks
         set_optimizer_state_dict(model, optim.SGD(model.parameters()), {}, options=options)
 
 
-@pytest.mark.parametrize("first", [optim.SGD, optim.Adam])
 @isolated(gloo=2)
-def test_missing_state_is_raised_on_every_rank(first):
+def test_plain_sgd_gets_the_settings_that_were_saved_for_its_parameters():
+    model = two_layers()
+    groups = [{"params": model[0].parameters(), "lr": 0.5}, {"params": model[1].parameters(), "lr": 0.25}]
+    saved = on_rank_0(get_optimizer_state_dict(model, optim.SGD(groups), options=FULL))
+    reordered = optim.SGD([{"params": model[1].parameters()}, {"params": model[0].parameters()}])
+    one_per_layer = [optim.SGD(layer.parameters()) for layer in model]
+    set_optimizer_state_dict(model, [reordered, *one_per_layer], saved, options=BROADCAST)
+    assert [group["lr"] for group in reordered.param_groups] == [0.25, 0.5]
+    assert [optimizer.param_groups[0]["lr"] for optimizer in one_per_layer] == [0.5, 0.25]
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@isolated(gloo=2)
+def test_an_error_at_or_after_plain_sgd_is_raised_on_every_rank(flatten):
+    def sgd_and_adam():
+        return [optim.SGD(model[0].parameters()), optim.Adam(model[1].parameters())]
+
     model = fully_shard(two_layers(), mesh=make_mesh(2))
-    saved = get_optimizer_state_dict(model, optim.Adam(model[1].parameters(), lr=0.5), options=FULL)
-    for state_dict in (on_rank_0(saved), saved):
-        optimizers = [first(model[0].parameters(), lr=0.25), optim.Adam(model[1].parameters(), lr=0.25)]
-        with pytest.raises(RuntimeError, match=r"Missing optimizer state for parameter '0\.weight'"):
-            set_optimizer_state_dict(model, optimizers, state_dict, options=BROADCAST)
-        assert [optimizer.param_groups[0]["lr"] for optimizer in optimizers] == [0.25, 0.25]
-        assert_ranks_are_in_step()
+    options = StateDictOptions(full_state_dict=True, flatten_optimizer_state_dict=flatten)
+    for only_one in sgd_and_adam() if flatten else sgd_and_adam()[1:]:
+        saved = get_optimizer_state_dict(model, only_one, options=options)
+        for state_dict in (on_rank_0(saved), saved):
+            with pytest.raises(RuntimeError, match="Missing optimizer"):
+                set_optimizer_state_dict(model, sgd_and_adam(), state_dict, options=BROADCAST)
+            assert_ranks_are_in_step()
+
+
+@isolated(gloo=2)
+def test_rank_0_alone_can_try_another_state_dict_as_on_stock():
+    model = two_layers()
+    unfit = get_optimizer_state_dict(model, optim.Adam(model[0].parameters()), options=FULL)
+    fitting = get_optimizer_state_dict(model, optim.Adam(model.parameters(), lr=0.5), options=FULL)
+    resumed = optim.Adam(model.parameters())
+    if dist.get_rank() == 0:
+        with pytest.raises(RuntimeError, match="Missing optimizer state"):
+            set_optimizer_state_dict(model, resumed, unfit, options=BROADCAST)
+    set_optimizer_state_dict(model, resumed, on_rank_0(fitting), options=BROADCAST)
+    assert resumed.param_groups[0]["lr"] == 0.5
+
+
+@isolated(gloo=2)
+def test_numbered_state_replaces_that_of_an_optimizer_that_has_trained():
+    plain = two_layers()
+    trained = optim.Adam(plain.parameters())
+    plain[0](torch.ones(2, 5)).sum().backward()
+    trained.step()
+    for options in (FULL, BROADCAST):
+        saved = copy.deepcopy(trained.state_dict())  # Loading does not copy the step counts.
+        model = fully_shard(two_layers(), mesh=make_mesh(2))
+        resumed = optim.Adam(model.parameters())
+        model(torch.randn(2, 5)).sum().backward()
+        resumed.step()
+        set_optimizer_state_dict(model, resumed, saved if options is FULL else on_rank_0(saved), options=options)
+        assert_same(resumed.state[model[0].weight]["exp_avg"], trained.state[plain[0].weight]["exp_avg"])
+        assert not resumed.state[model[1].weight]
+        resumed.step()
+        assert [resumed.state[layer.weight]["step"] for layer in model] == [2, 1]
+        assert get_optimizer_state_dict(model, resumed)["state"].keys() == {"0.weight", "1.weight"}

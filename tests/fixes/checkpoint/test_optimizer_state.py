@@ -239,11 +239,12 @@ def test_no_initial_state_stands_in_for_what_another_rank_or_optimizer_has():
     assert get_optimizer_state_dict(model, [first, second])["state"][own]["exp_avg"].all()
 
 
-@pytest.mark.parametrize("is_full", [False, True])
+@pytest.mark.parametrize("is_full, rates", [(False, [0.25, 0.25, 0.25]), (True, [0.5, 0.5, 0.25])])
 @isolated()
-def test_each_part_of_a_split_group_gets_the_saved_settings(is_full):
+def test_the_parts_of_a_split_group_get_the_saved_settings_unless_stock_keeps_theirs(is_full, rates):
     model, options = three_layers(), StateDictOptions(full_state_dict=is_full)
-    saved = get_optimizer_state_dict(model, optim.Adam(model.parameters(), lr=0.25), options=options)
-    split = optim.Adam([{"params": layer.parameters()} for layer in model], lr=0.5)
+    saved = get_optimizer_state_dict(model, optim.Adam(model.parameters(), lr=torch.tensor(0.25)), options=options)
+    split = optim.Adam([{"params": layer.parameters(), "lr": torch.tensor(0.5)} for layer in model])
     set_optimizer_state_dict(model, split, saved, options=options)
-    assert [group["lr"] for group in split.param_groups] == [0.25, 0.25, 0.25]
+    assert [group["lr"] for group in split.param_groups] == rates
+    assert len({id(group["lr"]) for group in split.param_groups}) == 3

@@ -16,8 +16,8 @@ FIX = Fix(
     change=(
         "In a flattened state dict, a group's settings are read under the first of its parameters that was saved. A "
         "missing entry raises an error that names it, or with strict=False stays as it is. In a nested state dict, a "
-        "group that has only new parameters keeps its settings, and each part of a group that was split gets the saved "
-        "ones."
+        "group that has only new parameters keeps its settings. Each part of a group that was split gets the saved "
+        "ones, unless the state dict is a full one."
     ),
     affected=Releases("2.9"),
     reports=("pytorch/pytorch#192224",),

@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -59,24 +60,27 @@ def take_state_if_saved(
 
 
 def settle_unmatched_groups(
-    optim: torch.optim.Optimizer, optim_state_dict: dict[str, Any], pg_state: list[dict[str, Any]]
+    optim: torch.optim.Optimizer, optim_state_dict: dict[str, Any], pg_state: list[dict[str, Any]], info: _StateDictInfo
 ) -> None:
     # Optimizer.load_state_dict replaces each group whole, so a group that no
     # saved one was mapped to would lose its settings.
     for own_group, group_to_load in zip(optim.param_groups, pg_state):
         if group_to_load.keys() == {_PARAMS}:
             note_effect("missing-optimizer-state", "set_optimizer_state_dict", "a group matches no saved group")
-            settings = _saved_group_of(group_to_load[_PARAMS], optim_state_dict) or own_group
-            group_to_load.update(settings, params=group_to_load[_PARAMS])
+            fqns = group_to_load[_PARAMS]
+            # A full state dict is laid over the optimizer's own, where such a group stays as it is.
+            saved_settings = {} if info.full_state_dict else _saved_settings(fqns, optim_state_dict)
+            group_to_load.update(saved_settings or own_group, params=fqns)
 
 
-def _saved_group_of(fqns: list[str], optim_state_dict: dict[str, Any]) -> dict[str, Any] | None:
-    """The group of the first parameter that was saved. One that has been split since is mapped to its last part."""
+def _saved_settings(fqns: list[str], optim_state_dict: dict[str, Any]) -> dict[str, Any]:
+    """Those of the first parameter that was saved. A group that has been split since is mapped to its last part."""
     for fqn in fqns:
         for group in optim_state_dict[_PG]:
             if fqn in group[_PARAMS]:
-                return group
-    return None
+                # The parts must not share a learning rate that is a tensor.
+                return {name: copy.deepcopy(value) for name, value in group.items() if name != "param_names"}
+    return {}
 
 
 def _has_flattened_state(flattened: dict[str, Any], fqn: str, own_state: dict[str, Any]) -> bool:
