@@ -1,12 +1,15 @@
 """A full optimizer state dict reaches every rank, and one that does not fit leaves no rank waiting."""
 
+import contextlib
 import copy
 import itertools
 
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from torch import nn, optim
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
     get_optimizer_state_dict,
@@ -14,7 +17,7 @@ from torch.distributed.checkpoint.state_dict import (
 )
 from torch.distributed.fsdp import fully_shard
 
-from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh
+from dtensor_fixes.reproducers.harness import assert_same, isolated, make_mesh, shared_folder
 
 FULL = StateDictOptions(full_state_dict=True)
 BROADCAST = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
@@ -136,4 +139,56 @@ def test_numbered_state_replaces_that_of_an_optimizer_that_has_trained():
         assert not resumed.state[model[1].weight]
         resumed.step()
         assert [resumed.state[layer.weight]["step"] for layer in model] == [2, 1]
-        assert get_optimizer_state_dict(model, resumed)["state"].keys() == {"0.weight", "1.weight"}
+        saved_again = get_optimizer_state_dict(model, resumed)["state"]
+        assert {name: state["step"] for name, state in saved_again.items()} == {"0.weight": 2, "1.weight": 1}
+        assert saved_again["1.weight"]["exp_avg"] is resumed.state[model[1].weight]["exp_avg"]
+
+
+@isolated()
+def test_numbered_state_from_before_the_first_step_resets_the_optimizer():
+    model = two_layers()
+    optimizer = optim.Adam(model.parameters())
+    assert not optimizer.state[model[0].weight]  # Looking leaves an empty entry.
+    at_the_start = copy.deepcopy(optimizer.state_dict())
+    model(torch.ones(2, 5)).sum().backward()
+    optimizer.step()
+    set_optimizer_state_dict(model, optimizer, at_the_start, options=FULL)
+    assert not optimizer.state
+
+
+@isolated()
+def test_numbered_state_is_refused_for_other_groups():
+    model = two_layers()
+    trained = optim.Adam(model[1].parameters())
+    model(torch.ones(2, 5)).sum().backward()
+    trained.step()
+    for optimizers in (
+        optim.Adam(model.parameters()),
+        optim.SGD([{"params": layer.parameters()} for layer in model]),
+        [optim.Adam(layer.parameters()) for layer in model],
+    ):
+        with pytest.raises(ValueError, match=r"numbered-full-state: .* the same sizes, \[1\]"):
+            set_optimizer_state_dict(model, optimizers, trained.state_dict(), options=FULL)
+
+
+@isolated(gloo=2)
+def test_plain_sgd_refuses_the_settings_of_another_stage():
+    model = two_layers()
+    groups = [{"params": layer.parameters()} for layer in model]
+    saved = get_optimizer_state_dict(model, optim.SGD(groups, lr=0.5), options=FULL)
+    stage = optim.SGD(model[dist.get_rank()].parameters(), lr=0.25)
+    with pytest.raises(ValueError, match=r"has '0\.weight'") if dist.get_rank() else contextlib.nullcontext():
+        set_optimizer_state_dict(model, stage, on_rank_0(saved), options=BROADCAST)
+    assert stage.param_groups[0]["lr"] == [0.5, 0.25][dist.get_rank()]
+
+
+@isolated()
+def test_plain_sgd_resumes_from_a_converted_checkpoint():
+    model, folder = two_layers(), shared_folder()
+    saved = get_optimizer_state_dict(model, optim.SGD(model.parameters(), lr=0.5))
+    dcp.save(saved, checkpoint_id=folder / "checkpoint", no_dist=True)
+    dcp_to_torch_save(folder / "checkpoint", folder / "converted.pt")
+    for is_full, is_strict in itertools.product((False, True), repeat=2):
+        resumed, options = optim.SGD(model.parameters()), StateDictOptions(full_state_dict=is_full, strict=is_strict)
+        set_optimizer_state_dict(model, resumed, torch.load(folder / "converted.pt"), options=options)
+        assert resumed.param_groups[0]["lr"] == 0.5

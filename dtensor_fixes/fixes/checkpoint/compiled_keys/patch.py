@@ -90,6 +90,8 @@ def _with_plain_optimizer_keys(state_dict: dict[str, Any], info: Any) -> dict[st
 
     if "state" not in state_dict:
         return {_plain_key(key): value for key, value in state_dict.items()}
+    if "param_groups" not in state_dict:
+        return state_dict  # Torch refuses it.
     # The lists of parameters are loaded as values, so they can be old where the keys of the state are not.
     groups = [{**group, "params": list(map(plain, group["params"]))} for group in state_dict["param_groups"]]
     state = {plain(key): value for key, value in state_dict["state"].items()}

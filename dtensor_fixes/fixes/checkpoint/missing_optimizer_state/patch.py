@@ -8,6 +8,13 @@ from torch.distributed.checkpoint.state_dict import _PARAMS, _PG, _StateDictInfo
 from dtensor_fixes.patching.effects import note_effect
 
 
+def restore_empty_state(state_dict: dict[str, Any]) -> None:
+    # dcp_to_torch_save drops an empty "state", and the rest would pass for a
+    # flattened state dict in which every setting is missing.
+    if _PG in state_dict:
+        state_dict = {"state": {}, **state_dict}
+
+
 def skip_flattened_state(
     next_iteration: Callable[[], None],
     optim: torch.optim.Optimizer,
@@ -68,8 +75,9 @@ def settle_unmatched_groups(
         if group_to_load.keys() == {_PARAMS}:
             note_effect("missing-optimizer-state", "set_optimizer_state_dict", "a group matches no saved group")
             fqns = group_to_load[_PARAMS]
-            # A full state dict is laid over the optimizer's own, where such a group stays as it is.
-            saved_settings = {} if info.full_state_dict else _saved_settings(fqns, optim_state_dict)
+            # A full state dict is laid over the optimizer's own state, where such a group stays as it is.
+            is_laid_over = info.full_state_dict and any(optim.state.values())
+            saved_settings = {} if is_laid_over else _saved_settings(fqns, optim_state_dict)
             group_to_load.update(saved_settings or own_group, params=fqns)
 
 

@@ -14,7 +14,7 @@ FIX = Fix(
     change=(
         "Without state tensors, the device is that of the parameters. The empty `state` entry is put back. The "
         "optimizer gets the saved groups and any saved state, and refuses groups that do not match its own. With "
-        "broadcast_from_rank0, every rank raises what rank 0 does."
+        "broadcast_from_rank0, every rank raises if rank 0 finds that the state dict does not fit."
     ),
     affected=Releases("2.9"),
     patches=(

@@ -62,14 +62,33 @@ def raise_broadcast_error(flatten_local_osd: dict[str, Any], flatten_osd: dict[s
         raise load_error
 
 
-def complete_state_dict(optim_state_dict: dict[str, Any]) -> None:
+def complete_state_dict(
+    optim: torch.optim.Optimizer,
+    optim_state_dict: dict[str, Any],
+    local_state_dict: dict[str, Any],
+    info: _StateDictInfo,
+) -> None:
     if _PG not in optim_state_dict:
         raise RuntimeError(
             "stateless-full-state: This rank has no optimizer state dict to load. "
             "Pass it on every rank, or on rank 0 with broadcast_from_rank0=True."
         )
+    if _PG not in local_state_dict:  # It has no state.
+        _check_names(optim, optim_state_dict[_PG], info)
     # Flattening drops an empty dict.
     optim_state_dict.setdefault(_STATE, {})
+
+
+def _check_names(optim: torch.optim.Optimizer, saved_groups: list[dict[str, Any]], info: _StateDictInfo) -> None:
+    """load_state_dict only counts the parameters. Those of another pipeline stage, say, may be as many."""
+    for own_group, saved_group in zip(optim.param_groups, saved_groups):
+        own_names = {name for param in own_group[_PARAMS] for name in info.fqn_param_mapping[param]}
+        for name in saved_group.get(_PARAMS, ()):
+            if isinstance(name, str) and name not in own_names:
+                raise ValueError(
+                    f"stateless-full-state: A saved parameter group has '{name}', but the optimizer's does not. "
+                    "Create the optimizer with the parameter groups that it was saved with."
+                )
 
 
 def _raises_on_every_rank(optimizers: tuple[torch.optim.Optimizer, ...], info: _StateDictInfo) -> bool:
@@ -91,7 +110,7 @@ def _device_of_parameters(optim: torch.optim.Optimizer) -> torch.device:
 
 
 def _with_groups_like(local_groups: list[dict[str, Any]], saved: dict[str, Any]) -> dict[str, Any]:
-    """Picks the saved groups by their parameters' names. Failing that, load_state_dict goes by position."""
+    """Picks the saved groups by their parameters' names. Failing that, they stay as they are."""
     unmatched = list(saved.get(_PG, ()))
     matched = []
     for local_group in local_groups:

@@ -25,5 +25,5 @@ def reproduce() -> None:
     assert_same(model.weight, want, "weight after a step")
 
     regrouped = torch.optim.SGD([{"params": [model.weight]}, {"params": [model.bias]}])
-    with refusal(ValueError, match="different number of parameter groups"):
+    with refusal(ValueError, match="parameter group"):
         set_optimizer_state_dict(model, regrouped, saved, options=options)
