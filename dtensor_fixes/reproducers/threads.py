@@ -44,6 +44,7 @@ def run_as_threads(call: Call, needs: harness.Needs, device: str) -> None:
     threaded.Collective.join = turns.passing_during(threaded.Collective.join)
     threaded._store_based_barrier = turns.passing_during(threaded._store_based_barrier)
     errors: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+    all_finished = threading.Barrier(needs.gloo)
 
     def run_rank(rank: int) -> None:
         turns.take()
@@ -55,6 +56,9 @@ def run_as_threads(call: Call, needs: harness.Needs, device: str) -> None:
         else:
             errors.put(None)
             turns.give()
+            # Without a GPU, some releases give the process a CUDA device guard that is freed with the first thread
+            # to make fake tensors. The next thread to make them would crash.
+            all_finished.wait()
 
     # Where settings are the process's and not the thread's, the first rank to finish would take them from the rest.
     with torch._dynamo.config.patch(harness.DYNAMO_CONFIG):

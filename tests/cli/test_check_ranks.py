@@ -3,10 +3,12 @@
 import json
 import shutil
 import sys
+import threading
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch._subclasses import FakeTensorMode
 
 from dtensor_fixes.reproducers import devices, threads
 from dtensor_fixes.reproducers.harness import Needs, NotApplicable, RankFailure, assert_same, isolated
@@ -87,6 +89,21 @@ def test_threads_draw_the_numbers_that_processes_would():
     threads.run_as_threads(draw, TWO_RANKS, "cpu")
     for rank in range(2):
         assert_same(torch.stack(drawn[rank]), expected)
+
+
+@isolated()
+def test_a_thread_that_has_finished_stays_until_the_others_have():
+    def make_fake_tensor():
+        for earlier in finished:
+            earlier.join(timeout=1)
+            assert earlier.is_alive()
+        with FakeTensorMode():
+            torch.ones(2)
+        finished.append(threading.current_thread())
+
+    finished = []
+    threads.run_as_threads(make_fake_tensor, TWO_RANKS, "cpu")
+    assert len(finished) == 2
 
 
 @pytest.mark.parametrize("failing_rank", [0, 1])

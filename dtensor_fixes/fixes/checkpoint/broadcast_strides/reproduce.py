@@ -14,7 +14,7 @@ from torch.distributed.checkpoint.state_dict import (
 from dtensor_fixes.reproducers.harness import NotApplicable, assert_same, isolated
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="torch cannot broadcast a state dict over the threaded group")
 def reproduce() -> None:
     if importlib.util.find_spec("numpy") is None:
         raise NotApplicable("torch's broadcast of objects needs numpy, which is not installed")

@@ -9,7 +9,7 @@ from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_
 from dtensor_fixes.reproducers.harness import assert_same, isolated, refusal
 
 
-@isolated(gloo=2)
+@isolated(gloo=2, own_processes="torch cannot broadcast a state dict over the threaded group")
 def reproduce() -> None:
     model = torch.nn.Linear(4, 4)
     weights = {"weight": torch.randn(4, 4)}
