@@ -17,6 +17,7 @@ import torch.distributed as dist
 from dtensor_fixes.reproducers import harness
 from dtensor_fixes.reproducers.devices import skip_if_unsuited, use_device
 from dtensor_fixes.reproducers.processes import Call, first_failure
+from dtensor_fixes.sharding import meeting
 
 
 def run_spawned(call: Call, needs: harness.Needs, device: str) -> None:
@@ -40,9 +41,10 @@ def run_as_threads(call: Call, needs: harness.Needs, device: str) -> None:
     torch._C._distributed_c10d._set_thread_isolation_mode(True)
     threaded._install_threaded_pg()
     turns, store = _Turns(device), dist.HashStore()
-    # The two places where a rank waits for others.
+    # The places where a rank waits for others.
     threaded.Collective.join = turns.passing_during(threaded.Collective.join)
     threaded._store_based_barrier = turns.passing_during(threaded._store_based_barrier)
+    meeting.wait_until = turns.passing_during(meeting.wait_until)
     errors: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     all_finished = threading.Barrier(needs.gloo)
 

@@ -69,10 +69,11 @@ def test_ranks_that_were_started_differently_are_refused():
 
 
 def test_ranks_as_threads_of_a_spawned_process():
-    result = run_command("check", "--json", "--threads", "mask-partial", "loss-parallel-gradient")
+    result = run_command("check", "--json", "--threads", "mask-partial", "pending-scalars", "loss-parallel-gradient")
     reason = "needs a process per rank: loss_parallel() acts on the whole process"
     assert outcomes(result) == {
         "mask-partial": ("failed", "passed", ""),
+        "pending-scalars": ("failed", "passed", ""),  # Its ranks wait for each other in the store.
         "loss-parallel-gradient": ("skipped", "skipped", reason),
     }
     assert json.loads(result.stdout)["fixes"][0]["patched"]["effects"]
