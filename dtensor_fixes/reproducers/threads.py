@@ -7,6 +7,7 @@ import functools
 import queue
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,6 @@ import torch.distributed as dist
 from dtensor_fixes.reproducers import harness
 from dtensor_fixes.reproducers.devices import skip_if_unsuited, use_device
 from dtensor_fixes.reproducers.processes import Call, first_failure
-from dtensor_fixes.sharding import meeting
 
 
 def run_spawned(call: Call, needs: harness.Needs, device: str) -> None:
@@ -44,7 +44,7 @@ def run_as_threads(call: Call, needs: harness.Needs, device: str) -> None:
     # The places where a rank waits for others.
     threaded.Collective.join = turns.passing_during(threaded.Collective.join)
     threaded._store_based_barrier = turns.passing_during(threaded._store_based_barrier)
-    meeting.wait_until = turns.passing_during(meeting.wait_until)
+    time.sleep = turns.passing_during(time.sleep)  # between looks at the store
     errors: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     all_finished = threading.Barrier(needs.gloo)
 
@@ -81,14 +81,17 @@ class _Turns:
 
     def __init__(self, device: str) -> None:
         self._lock = threading.Lock()
+        self._holder: threading.Thread | None = None
         self._generators = [torch.default_generator]
         if device == "cuda":
             self._generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
 
     def take(self) -> None:
         self._lock.acquire()
+        self._holder = threading.current_thread()
 
     def give(self) -> None:
+        self._holder = None
         self._lock.release()
 
     def passing_during(self, wait: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,6 +99,8 @@ class _Turns:
 
         @functools.wraps(wait)
         def wait_out_of_turn(*args: Any, **kwargs: Any) -> Any:
+            if self._holder is not threading.current_thread():
+                return wait(*args, **kwargs)  # a thread that is no rank, or a wait inside another
             states = [generator.get_state() for generator in self._generators]
             self.give()
             try:
